@@ -1,1 +1,3 @@
+//! A SQLite database that a redundant pair of plant servers replicates, and the node built on it.
 
+pub mod concern;
