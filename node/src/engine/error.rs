@@ -1,0 +1,94 @@
+//! Errors, divided by what the caller should do.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::ErrorCode;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{} is in use by another process; stop that one, or choose another path", path.display())]
+    Locked { path: PathBuf },
+
+    #[error(
+        "{} has format {found}, and this build reads up to {supported}; it was left untouched, so run a newer build",
+        path.display()
+    )]
+    NewerFormat { path: PathBuf, found: i64, supported: i64 },
+
+    /// The table could not converge. Change its definition.
+    #[error("table {table:?} cannot replicate: {reason}")]
+    Refused { table: String, reason: String },
+
+    /// The file no longer says truthfully what was written. No round moves until that is mended.
+    #[error("{0}")]
+    Damaged(String),
+
+    /// The peer sent something that no correct node sends. Nothing of it was applied.
+    #[error("the peer sent a malformed round: {0}")]
+    Malformed(&'static str),
+
+    /// The caller broke a rule of [`LocalDb::write`](super::LocalDb::write). Nothing was written.
+    #[error("{0}")]
+    Misuse(&'static str),
+
+    /// The commit that this write shared with others was rolled back. Try again.
+    #[error("the write was rolled back with another that shared its commit")]
+    RolledBack,
+
+    /// The commit that this write shared with others failed.
+    #[error(transparent)]
+    Commit(Arc<Error>),
+
+    /// A newer link has taken this one's place. Drop what belonged to it.
+    #[error("the link has been replaced")]
+    LinkReplaced,
+
+    #[error("the database is closed")]
+    Closed,
+
+    #[error("cannot {operation} {}: {cause}", path.display())]
+    Io { operation: &'static str, path: PathBuf, cause: io::Error },
+
+    #[error("{0}")]
+    Sqlite(rusqlite::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl Error {
+    /// The same call can succeed once space has been freed.
+    pub fn is_disk_full(&self) -> bool {
+        match self {
+            Self::Io { cause, .. } => {
+                matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            }
+            _ => self.sqlite_code() == Some(ErrorCode::DiskFull),
+        }
+    }
+
+    /// The file is not a sound SQLite database. Set it aside; never overwrite it.
+    pub fn is_corrupt(&self) -> bool {
+        matches!(self.sqlite_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    }
+
+    pub(super) fn sqlite_code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code(),
+            Self::Commit(error) => error.sqlite_code(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn io(operation: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { operation, path: path.to_owned(), cause }
+    }
+}

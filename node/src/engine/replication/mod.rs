@@ -1,0 +1,12 @@
+//! The protocol between the two nodes, free of sockets and timers.
+
+mod apply;
+pub mod audit;
+mod entry;
+pub mod link;
+mod merge;
+pub mod round;
+mod row_writer;
+mod serve;
+mod snapshot;
+pub mod witness;

@@ -1,0 +1,49 @@
+//! One reading of the file, with the state that goes with it.
+
+use std::sync::Arc;
+
+use crate::engine::database::LocalDb;
+use crate::engine::error::{Error, Result};
+use crate::engine::stamp::Vector;
+use crate::engine::state::Damage;
+use crate::engine::storage::catalog::Catalog;
+use crate::engine::storage::oplog::Span;
+use crate::engine::storage::readers::Reader;
+use crate::engine::storage::records::RowId;
+use crate::engine::storage::table::Table;
+use crate::engine::writer::Writer;
+
+pub struct Snapshot {
+    db: LocalDb,
+    pub reader: Reader,
+    pub catalog: Arc<Catalog>,
+    pub seen: Vector,
+    pub floor: Vector,
+    pub oplog: Span,
+}
+
+impl Snapshot {
+    /// The write lock is asked for as proof that no commit can fall between the file and the state.
+    pub fn take(db: &LocalDb, _write_lock: &Writer) -> Result<Self> {
+        let reader = db.shared.readers.begin()?;
+        let state = db.shared.state.lock();
+        state.ensure_undamaged()?;
+        Ok(Self {
+            db: db.clone(),
+            reader,
+            catalog: state.catalog.clone(),
+            seen: state.seen.clone(),
+            floor: state.floor.clone(),
+            oplog: state.oplog,
+        })
+    }
+
+    /// Stops sync for a live record with no row, which the peer would otherwise take for a delete.
+    pub fn missing(&self, table: &Table, row: &RowId) -> Error {
+        self.db
+            .shared
+            .state
+            .lock()
+            .stop_for(Damage::MissingRow { table: table.name().to_owned(), row: row.clone() })
+    }
+}

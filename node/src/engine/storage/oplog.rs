@@ -1,0 +1,141 @@
+//! The oplog: the keys of local writes, in commit order.
+//!
+//! A write only appends here. Its record is brought up to date later, by a *fold* of many entries in key
+//! order, which is what keeps capture cheap. Until then the entry stands for the record, so whatever reads
+//! records either folds first or lays the unfolded entries over them.
+//!
+//! Whoever has seen an entry has seen all earlier ones, so any vector covers a prefix of the oplog.
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::records::{Record, Records, RowId};
+use super::{epochs, file, parked};
+use crate::engine::error::Result;
+use crate::engine::stamp::{Stamp, Vector};
+
+/// How many entries are sorted in memory at once, and how many may wait for a fold.
+pub const CHUNK_ENTRIES: i64 = 100_000;
+
+/// Positions in the oplog. Each is at most `last`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// Entries up to here are below `floor`.
+    pub cut: i64,
+    /// Entries up to here are reflected in the records.
+    pub folded: i64,
+    pub last: i64,
+}
+
+pub struct Change {
+    pub row: RowId,
+    pub position: i64,
+    pub record: Record,
+}
+
+impl Span {
+    pub fn load(connection: &Connection, floor: &Vector) -> Result<Self> {
+        let last = newest(connection)?.map_or(0, |(position, _)| position);
+        let cut = covered_through(connection, floor, 0, last)?;
+        Ok(Self { cut, folded: file::meta(connection, "folded")?.unwrap_or(0), last })
+    }
+
+    pub fn entries(&self) -> u64 {
+        self.last.abs_diff(self.cut)
+    }
+
+    pub fn unfolded(&self) -> i64 {
+        self.last - self.folded
+    }
+}
+
+pub fn newest(connection: &Connection) -> Result<Option<(i64, Stamp)>> {
+    let mut select = connection
+        .prepare_cached("SELECT position, hlc, epoch FROM localdb_oplog ORDER BY position DESC LIMIT 1")?;
+    Ok(select.query_one((), |row| Ok((row.get(0)?, Stamp::from_row(row, 1)?))).optional()?)
+}
+
+/// The last position from `covered` to `last` up to which `vector` covers every entry that is left.
+pub fn covered_through(
+    connection: &Connection,
+    vector: &Vector,
+    mut covered: i64,
+    mut last: i64,
+) -> Result<i64> {
+    let mut select = connection.prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position = ?")?;
+    while covered < last {
+        let middle = last - (last - covered) / 2;
+        let stamp = select.query_one([middle], |row| Stamp::from_row(row, 0)).optional()?;
+        if stamp.is_none_or(|stamp| vector.covers(stamp)) {
+            covered = middle;
+        } else {
+            last = middle - 1;
+        }
+    }
+    Ok(covered)
+}
+
+/// The least vector that covers the entries after `after` and up to `through`.
+pub fn stamps(connection: &Connection, after: i64, through: i64) -> Result<Vector> {
+    let mut select = connection
+        .prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position > ? AND position <= ?")?;
+    Ok(select.query_map([after, through], |row| Stamp::from_row(row, 0))?.collect::<Result<_, _>>()?)
+}
+
+/// The entries after `after` and up to `through`, in chunks that hold each key's last change in key order.
+pub fn changes(
+    connection: &Connection,
+    after: i64,
+    through: i64,
+) -> impl Iterator<Item = Result<Vec<Change>>> {
+    (after..through).step_by(CHUNK_ENTRIES as usize).map(move |start| {
+        let mut select = connection.prepare_cached(
+            "SELECT table_id, key, hlc, epoch, deleted, position FROM localdb_oplog
+             WHERE position > ? AND position <= ?",
+        )?;
+        let rows = select.query_map([start, through.min(start + CHUNK_ENTRIES)], |row| {
+            Ok(Change {
+                row: RowId::from_row(row)?,
+                record: Record::from_row(row, 2)?,
+                position: row.get(5)?,
+            })
+        })?;
+        let mut chunk = rows.collect::<Result<Vec<_>, _>>()?;
+        chunk.sort_unstable_by(|a, b| a.row.cmp(&b.row).then(b.position.cmp(&a.position)));
+        chunk.dedup_by(|later, kept| later.row == kept.row);
+        Ok(chunk)
+    })
+}
+
+/// Brings the records up to date with the oplog.
+pub fn fold(connection: &Connection, span: &mut Span, now_micros: i64) -> Result<()> {
+    if span.unfolded() == 0 {
+        return Ok(());
+    }
+    let mut records = Records::prepare(connection)?;
+    let any_parked = parked::any(connection)?;
+    for chunk in changes(connection, span.folded, span.last) {
+        for Change { row, record, .. } in chunk? {
+            records.put(&row, record, now_micros)?;
+            if any_parked {
+                parked::discard(connection, &row)?;
+            }
+        }
+    }
+    let seen = stamps(connection, span.folded, span.last)?;
+    epochs::raise_seen(connection, seen.changes_since(&Vector::default()))?;
+    file::set_meta(connection, "folded", span.last)?;
+    span.folded = span.last;
+    Ok(())
+}
+
+/// Drops the entries up to `through`, which must be folded, and raises `floor` over them.
+pub fn cut(connection: &Connection, span: &mut Span, floor: &mut Vector, through: i64) -> Result<()> {
+    debug_assert!(through <= span.folded);
+    let raised = floor.join(&stamps(connection, span.cut, through)?);
+    epochs::raise_floor(connection, raised.changes_since(floor))?;
+    let mut delete = connection.prepare_cached("DELETE FROM localdb_oplog WHERE position <= ?")?;
+    delete.execute([through.min(span.last - 1)])?;
+    span.cut = covered_through(connection, &raised, through, span.last)?;
+    *floor = raised;
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! The record of each row's last write.
+
+use std::collections::VecDeque;
+
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Row};
+
+use crate::engine::error::Result;
+use crate::engine::stamp::Stamp;
+
+const PAGE_RECORDS: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowId {
+    pub table_id: i64,
+    pub key: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub stamp: Stamp,
+    pub deleted: bool,
+}
+
+impl RowId {
+    /// Reads the first two columns, `table_id, key`.
+    pub fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self { table_id: row.get(0)?, key: row.get(1)? })
+    }
+
+    pub fn params(&self) -> (i64, &[u8]) {
+        (self.table_id, &self.key)
+    }
+}
+
+impl Record {
+    /// Reads the columns `hlc, epoch, deleted`, starting at `first`.
+    pub fn from_row(row: &Row<'_>, first: usize) -> rusqlite::Result<Self> {
+        Ok(Self { stamp: Stamp::from_row(row, first)?, deleted: row.get(first + 2)? })
+    }
+
+    pub fn is_live(self) -> bool {
+        !self.deleted
+    }
+}
+
+/// The statements on single records, prepared once for many rows.
+pub struct Records<'a> {
+    select: CachedStatement<'a>,
+    replace: CachedStatement<'a>,
+    delete: CachedStatement<'a>,
+}
+
+impl<'a> Records<'a> {
+    pub fn prepare(connection: &'a Connection) -> Result<Self> {
+        Ok(Self {
+            select: connection.prepare_cached(
+                "SELECT hlc, epoch, deleted_at IS NOT NULL FROM localdb_records WHERE table_id = ? AND key = ?",
+            )?,
+            replace: connection.prepare_cached("INSERT OR REPLACE INTO localdb_records VALUES (?, ?, ?, ?, ?)")?,
+            delete: connection.prepare_cached("DELETE FROM localdb_records WHERE table_id = ? AND key = ?")?,
+        })
+    }
+
+    pub fn get(&mut self, row: &RowId) -> Result<Option<Record>> {
+        Ok(self.select.query_row(row.params(), |found| Record::from_row(found, 0)).optional()?)
+    }
+
+    pub fn put(&mut self, row: &RowId, record: Record, now_micros: i64) -> Result<()> {
+        let Record { stamp, deleted } = record;
+        self.replace.execute((
+            row.table_id,
+            &row.key,
+            stamp.hlc,
+            stamp.epoch.0,
+            deleted.then_some(now_micros),
+        ))?;
+        Ok(())
+    }
+
+    pub fn remove(&mut self, row: &RowId) -> Result<()> {
+        self.delete.execute(row.params())?;
+        Ok(())
+    }
+}
+
+/// Walks one table's records in key order. It reads a page at a time and holds no statement open, so the
+/// records behind it may be changed meanwhile.
+pub struct Cursor<'a> {
+    connection: &'a Connection,
+    /// The last row read from the file, or `None` once there are no more.
+    read_through: Option<RowId>,
+    page: VecDeque<(RowId, Record)>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(connection: &'a Connection, table_id: i64) -> Self {
+        Self { connection, read_through: Some(RowId { table_id, key: Vec::new() }), page: VecDeque::new() }
+    }
+
+    pub fn next(&mut self) -> Result<Option<(RowId, Record)>> {
+        self.next_if(|_| true)
+    }
+
+    pub fn next_if(&mut self, wanted: impl FnOnce(&RowId) -> bool) -> Result<Option<(RowId, Record)>> {
+        if self.page.is_empty()
+            && let Some(after) = self.read_through.take()
+        {
+            let mut select = self.connection.prepare_cached(
+                "SELECT table_id, key, hlc, epoch, deleted_at IS NOT NULL FROM localdb_records
+                 WHERE table_id = ? AND key > ? ORDER BY key",
+            )?;
+            self.page =
+                select.query_map(after.params(), identified)?.take(PAGE_RECORDS).collect::<Result<_, _>>()?;
+            self.read_through = self.page.get(PAGE_RECORDS - 1).map(|(row, _)| row.clone());
+        }
+        Ok(self.page.pop_front_if(|(row, _)| wanted(row)))
+    }
+}
+
+/// Up to `limit` tombstones past `after` that were stored before the given time, in key order.
+pub fn old_tombstones(
+    connection: &Connection,
+    after: &RowId,
+    before_micros: i64,
+    limit: usize,
+) -> Result<Vec<(RowId, Record)>> {
+    let mut select = connection.prepare_cached(
+        "SELECT table_id, key, hlc, epoch, 1 FROM localdb_records
+         WHERE (table_id, key) > (?, ?) AND deleted_at < ? ORDER BY table_id, key",
+    )?;
+    let found = select.query_map((after.table_id, &after.key, before_micros), identified)?;
+    Ok(found.take(limit).collect::<Result<_, _>>()?)
+}
+
+fn identified(row: &Row<'_>) -> rusqlite::Result<(RowId, Record)> {
+    Ok((RowId::from_row(row)?, Record::from_row(row, 2)?))
+}

@@ -1,0 +1,144 @@
+//! Keeps the file from growing without bound (rule 6).
+
+use super::database::{LocalDb, Shared};
+use super::error::Result;
+use super::state::{Damage, State};
+use super::storage::file;
+use super::storage::oplog::{self, CHUNK_ENTRIES};
+use super::storage::parked::{self, LiveRows};
+use super::storage::records::{self, Records, RowId};
+use super::writer::Writer;
+
+const TOMBSTONES_PER_COMMIT: usize = 10_000;
+/// Finding old tombstones reads every record, so it is done an eighth of the retention apart, up to this.
+const MAX_PRUNE_INTERVAL_MICROS: i64 = 60 * 60 * 1_000_000;
+
+impl LocalDb {
+    /// Does the upkeep that is due: trims the oplog, prunes tombstones and gives free space back. With
+    /// nothing due it writes nothing. A [`Replicator`](crate::sync::Replicator) calls this by itself; a
+    /// program without one should call it every so often.
+    pub fn maintain(&self) -> Result<()> {
+        let db = &*self.shared;
+        // Shrinking goes first and last: on a full disk it is what makes room for the rest.
+        let shrunk = db.shrink();
+        db.tidy(&*db.exclusive()?)?;
+        db.recheck_missing_row()?;
+        db.prune_tombstones()?;
+        shrunk.and(db.shrink())
+    }
+}
+
+impl Shared {
+    /// Folds the oplog into the records, and cuts from it what no longer needs naming.
+    pub fn tidy(&self, writer: &Writer) -> Result<()> {
+        let (mut span, mut floor, cut_through) = {
+            let state = self.state.lock();
+            (state.oplog, state.floor.clone(), self.cut_through(&state))
+        };
+        if span.unfolded() == 0 && cut_through == span.cut {
+            return Ok(());
+        }
+        let parked_rows = writer.transact(|connection| {
+            oplog::fold(connection, &mut span, self.options.clock.now_micros())?;
+            oplog::cut(connection, &mut span, &mut floor, cut_through)?;
+            parked::count(connection)
+        })?;
+        let mut state = self.state.lock();
+        (state.oplog, state.floor, state.parked_rows) = (span, floor, parked_rows);
+        Ok(())
+    }
+
+    /// Keeps the oplog bounded however seldom [`LocalDb::maintain`] is called.
+    pub fn tidy_if_overdue(&self, writer: &Writer) {
+        let span = self.state.lock().oplog;
+        let overdue = span.unfolded() >= CHUNK_ENTRIES || span.entries() > self.options.max_oplog_entries;
+        // The write before this is committed, and must not be reported as failed.
+        if overdue && let Err(error) = self.tidy(writer) {
+            tracing::warn!(%error, "cannot trim the oplog");
+        }
+    }
+
+    fn cut_through(&self, state: &State) -> i64 {
+        let (acknowledged, last) = (state.acknowledged(), state.oplog.last);
+        if !self.options.paired {
+            last
+        } else if last.abs_diff(acknowledged) > self.options.max_oplog_entries {
+            last.saturating_sub_unsigned(self.options.max_oplog_entries / 2)
+        } else {
+            acknowledged
+        }
+    }
+
+    fn prune_tombstones(&self) -> Result<()> {
+        let now = self.options.clock.now_micros();
+        let retention = i64::try_from(self.options.tombstone_retention.as_micros()).unwrap_or(i64::MAX);
+        {
+            let state = self.state.lock();
+            let interval = (retention / 8).min(MAX_PRUNE_INTERVAL_MICROS);
+            let recently = state.last_prune_micros.is_some_and(|then| (now - then).abs() < interval);
+            if recently || state.expiry_paused {
+                return Ok(());
+            }
+        }
+        let (mut after, before) = (RowId::default(), now.saturating_sub(retention));
+        loop {
+            let old =
+                records::old_tombstones(&*self.readers.begin()?, &after, before, TOMBSTONES_PER_COMMIT)?;
+            let Some((last, _)) = old.last() else { break };
+            after = last.clone();
+
+            let writer = self.exclusive()?;
+            let stable = self.state.lock().stable.clone();
+            let pruned = writer.transact(|connection| {
+                let (mut records, mut pruned) = (Records::prepare(connection)?, 0);
+                for (row, tombstone) in old {
+                    let peer_has_it = !self.options.paired || stable.covers(tombstone.stamp);
+                    if peer_has_it && records.get(&row)? == Some(tombstone) {
+                        records.remove(&row)?;
+                        pruned += 1;
+                    }
+                }
+                Ok(pruned)
+            })?;
+            self.state.lock().tombstones_pruned += pruned;
+        }
+        self.state.lock().last_prune_micros = Some(now);
+        Ok(())
+    }
+
+    /// Lets rounds move again once a row that was missing has been written anew.
+    fn recheck_missing_row(&self) -> Result<()> {
+        let (catalog, damage) = {
+            let state = self.state.lock();
+            (state.catalog.clone(), state.damage.clone())
+        };
+        let Some(Damage::MissingRow { row, .. }) = damage else { return Ok(()) };
+        let reader = self.readers.begin()?;
+        let live = Records::prepare(&reader)?.get(&row)?.is_some_and(|record| record.is_live());
+        if !live || LiveRows::new(&reader, catalog.by_id(row.table_id)?.1)?.read(&row, &mut Vec::new())? {
+            self.state.lock().damage.take_if(|damage| matches!(damage, Damage::MissingRow { .. }));
+            self.changes.send_modify(|_| ());
+        }
+        Ok(())
+    }
+
+    /// Gives free pages and an outgrown log back to the file system, letting writers in between the steps.
+    fn shrink(&self) -> Result<()> {
+        let mut released = false;
+        loop {
+            let writer = self.exclusive()?;
+            if !file::has_slack(&writer.connection)? {
+                if released || file::log_is_large(&self.path) {
+                    file::truncate_log(&writer.connection)?;
+                }
+                return Ok(());
+            }
+            if let Err(error) = writer.transact(file::release_some_pages) {
+                file::truncate_log(&writer.connection)?;
+                return Err(error);
+            }
+            released = true;
+            parking_lot::MappedMutexGuard::unlock_fair(writer);
+        }
+    }
+}
