@@ -1,0 +1,64 @@
+# The gate and the rig run a release build, the tests and controls a development build. PROFILE=dev or
+# PROFILE=release overrides that, and ARGS goes to the program behind a target:
+#
+#   make gate PROFILE=dev ARGS="convergence wrong_key"
+
+gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down: PROFILE ?= release
+test controls: PROFILE ?= dev
+
+BUILD = cargo build --locked --workspace --bins --profile $(PROFILE)
+BIN = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+# Whichever build there is, so that looking at a rig or removing it does not wait for a compiler.
+RIG = $(or $(wildcard $(BIN)/localdb-rig),$(wildcard $(dir $(BIN))debug/localdb-rig),\
+	cargo run --locked --quiet --bin localdb-rig --)
+
+.PHONY: help gate test controls lint rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile
+
+gate: ## Run the live checks against a real pair, and print the verdict
+	@scripts/setup.sh rig
+	$(BUILD)
+	$(BIN)/localdb-gate run $(ARGS)
+
+test: export LOCALDB_REQUIRE_DOCKER = 1
+test: ## Run every test and check
+	@scripts/setup.sh test
+	$(BUILD)
+	cargo nextest run --locked --workspace --cargo-profile $(PROFILE) $(ARGS)
+	cargo test --locked --workspace --doc --profile $(PROFILE)
+
+controls: ## Sabotage each check, and require it to fail
+	@scripts/setup.sh rig
+	$(BUILD)
+	$(BIN)/localdb-gate run --controls $(ARGS)
+
+lint: ## Check formatting, and run clippy with warnings as errors
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+rig-up: ## Start the whole rig and leave it running
+	@scripts/setup.sh rig
+	$(BUILD)
+	@$(BIN)/localdb-rig up $(ARGS)
+
+rig-images: ## Build the images and name them for Compose
+	@scripts/setup.sh rig
+	$(BUILD)
+	@$(BIN)/localdb-rig images $(ARGS)
+
+rig-status: ## Show what is where in the rig
+	@$(RIG) status
+
+rig-logs: ## Print the rig's logs
+	@$(RIG) logs $(ARGS)
+
+rig-fault: ## Break something, such as ARGS="kill site-a-1"
+	@$(RIG) fault $(ARGS)
+
+rig-heal: ## Undo every fault
+	@$(RIG) heal
+
+rig-down: ## Remove the rig and its data
+	@$(RIG) down

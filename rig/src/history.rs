@@ -1,0 +1,67 @@
+//! What the rig did, and when.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, Rig, Service};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub began: Timestamp,
+    pub ended: Timestamp,
+    pub kind: EventKind,
+    pub action: String,
+    pub services: Vec<Service>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Operation,
+    Fault,
+    Heal,
+    Note,
+}
+
+impl Rig {
+    /// Every operation and fault so far, by the time it began.
+    pub fn history(&self) -> Vec<Event> {
+        let mut history = self.state().history.clone();
+        history.sort_by_key(|event| event.began);
+        history
+    }
+
+    /// Adds a remark to the history.
+    pub fn note(&self, text: impl Into<String>) {
+        self.remember(Timestamp::now(), EventKind::Note, text.into(), &[], None);
+    }
+
+    /// Does `work` and adds it to the history, whether or not it succeeds.
+    pub(crate) async fn record<T>(
+        &self,
+        kind: EventKind,
+        action: impl Into<String>,
+        services: &[Service],
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let began = Timestamp::now();
+        let result = work.await;
+        self.remember(began, kind, action.into(), services, result.as_ref().err().map(ToString::to_string));
+        result
+    }
+
+    pub(crate) fn remember(
+        &self,
+        began: Timestamp,
+        kind: EventKind,
+        action: String,
+        services: &[Service],
+        error: Option<String>,
+    ) {
+        tracing::debug!(rig = self.name(), ?kind, action, ?services, error);
+        let event =
+            Event { began, ended: Timestamp::now(), kind, action, services: services.to_vec(), error };
+        self.state().history.push(event);
+    }
+}

@@ -1,0 +1,41 @@
+//! Waiting for a condition, with a deadline.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{Error, Result};
+
+/// The deadline of the built-in waits: longer than the node's longest backoff.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a fault may go without meeting traffic before it counts as having had no effect.
+pub(crate) const BITE_DEADLINE: Duration = Duration::from_secs(30);
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_REPORT_CHARS: usize = 2000;
+
+/// Polls `probe` until `done` accepts its value, and returns that value.
+///
+/// A probe that fails counts as "not yet". Past the deadline the error carries the last value or failure seen.
+pub async fn wait_until<T: Debug, Fut: Future<Output = Result<T>>>(
+    what: &str,
+    deadline: Duration,
+    mut probe: impl FnMut() -> Fut,
+    mut done: impl FnMut(&T) -> bool,
+) -> Result<T> {
+    let began = Instant::now();
+    let mut last = "no answer".to_owned();
+    while began.elapsed() < deadline {
+        let Ok(seen) = timeout_at(began + deadline, probe()).await else { break };
+        last = match seen {
+            Ok(value) if done(&value) => return Ok(value),
+            Ok(value) => format!("{value:?}"),
+            Err(error) => error.to_string(),
+        };
+        sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+    }
+    let last = last.chars().take(LONGEST_REPORT_CHARS).collect();
+    Err(Error::Timeout { what: what.to_owned(), waited: deadline, last })
+}

@@ -1,0 +1,79 @@
+#!/bin/sh
+# Installs what is missing on a machine that has Rust, make and Docker. Without the right to, says what to install.
+#
+#   scripts/setup.sh rig    for the rig and the gate: a C compiler, an engine, and a way to get the base image
+#   scripts/setup.sh test   the same, and cargo-nextest and PostgreSQL's server programs
+set -eu
+cd "$(dirname "$0")/.."
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" > /dev/null
+}
+
+# install_packages WHY PACKAGE...
+install_packages() {
+    why=$1
+    shift
+    has apt-get || fail "$why. Install what Debian calls: $*"
+    as_root=
+    if [ "$(id -u)" != 0 ]; then
+        { has sudo && sudo -n true 2> /dev/null; } || fail "$why. Run: sudo apt-get install $*"
+        as_root=sudo
+    fi
+    echo "$why: installing $*" >&2
+    # One unreachable source fails the update, though the packages may well be had from the others.
+    $as_root apt-get update -qq || true
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" > /dev/null ||
+        fail "$why, and installing failed. Run: sudo apt-get install $*"
+}
+
+need_compiler() {
+    has cargo || fail "cargo is missing. Install Rust with rustup"
+    has cc || install_packages "SQLite needs a C compiler" gcc libc6-dev
+}
+
+need_engine() {
+    has docker || fail "Docker is missing. Install it (on Debian or Ubuntu: sudo apt-get install docker.io)"
+    problem=$(docker version 2>&1 > /dev/null) ||
+        fail "no Docker engine answers. Start it and let this user reach its socket, or set DOCKER_HOST ($problem)"
+}
+
+need_base_image() {
+    has mmdebstrap && return
+    debian=$(sed -n 's/^FROM //p' docker/base/Dockerfile)
+    [ -n "$(docker images --quiet localdb-base)$(docker images --quiet "$debian")" ] && return
+    timeout 120 docker pull --quiet "$debian" > /dev/null 2>&1 && return
+    install_packages "No image registry answers, so the base image has to come from packages" \
+        mmdebstrap debian-archive-keyring
+}
+
+need_nextest() {
+    cargo nextest --version > /dev/null 2>&1 && return
+    echo "cargo-nextest is missing: installing it" >&2
+    cargo install --locked cargo-nextest || fail "cargo-nextest could not be installed. Install it and try again"
+}
+
+need_postgresql() {
+    has initdb && return
+    for initdb in /usr/lib/postgresql/*/bin/initdb; do
+        [ -x "$initdb" ] && return
+    done
+    install_packages "The node's tests start PostgreSQL on loopback" postgresql
+}
+
+case "${1-}" in
+    rig | test) ;;
+    *) fail "usage: $0 rig|test" ;;
+esac
+need_compiler
+need_engine
+need_base_image
+if [ "$1" = test ]; then
+    need_nextest
+    need_postgresql
+fi
