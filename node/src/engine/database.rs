@@ -140,6 +140,7 @@ impl LocalDb {
                 0
             },
             oplog_entries: state.oplog.entries(),
+            entries_logged: state.oplog.last.unsigned_abs(),
             owes_full_round: state
                 .link
                 .as_ref()

@@ -28,6 +28,8 @@ pub struct Stats {
     /// Oplog entries that the peer is not known to hold. Always 0 when unpaired.
     pub backlog: u64,
     pub oplog_entries: u64,
+    /// Oplog entries ever written to this file. Less `backlog`, it shows the peer's progress.
+    pub entries_logged: u64,
     /// The peer lacks changes that the oplog no longer names, so it needs a full round.
     pub owes_full_round: bool,
     pub parked_rows: u64,

@@ -33,7 +33,7 @@ pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
         None => body.add_every_record()?,
     }
     let header = RoundHeader {
-        id: rand::random(),
+        id: rand::random_range(1..=u64::MAX),
         sender: db.epoch,
         receiver: link.peer,
         schema: snapshot.catalog.digest,
