@@ -134,7 +134,7 @@ async fn lead(session: &Session) -> Infallible {
             compare(session).await.inspect_err(|error| tracing::warn!(%error, "sync: cannot audit"));
         let took = started.elapsed();
         let Ok(Some(tables)) = compared else {
-            sleep(retry_delay(took) * 2).await;
+            sleep(retry_delay(took * LEAST_REST)).await;
             continue;
         };
 

@@ -182,9 +182,9 @@ impl Session {
     }
 }
 
-/// How long to wait after work that failed, so that trying again takes a small share of the machine.
+/// How long to wait after work that failed, so that trying again leaves at least half of the time to other work.
 fn retry_delay(failed_after: Duration) -> Duration {
-    (failed_after * 4).clamp(Duration::from_millis(500), Duration::from_secs(60))
+    failed_after.clamp(Duration::from_millis(500), Duration::from_secs(60))
 }
 
 /// Shows the peer as connected for as long as it lives.

@@ -44,14 +44,21 @@ pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> Cal
 
         let failure = outcome.as_ref().err().map(|error| format!("cannot apply a round: {error}"));
         context.note_failure(|condition| &mut condition.call.apply_failure, failure);
-        match outcome {
+        let needs_full_round = match outcome {
             Ok(Some(Outcome::Applied { .. })) => {
                 session.progress.send_modify(|progress| progress.full_rounds_applied += u64::from(is_full));
+                false
             }
-            Ok(Some(Outcome::BaseMissing)) => session.outbox.send(Message::SendFullRound).await,
-            Ok(Some(Outcome::Outdated) | None) => {}
+            Ok(Some(Outcome::BaseMissing)) => true,
+            Ok(Some(Outcome::Outdated) | None) => is_full,
             Err(error @ engine::Error::Malformed(_)) => return CallError::Lost(error.to_string()),
-            Err(_) => sleep(retry_delay(started.elapsed())).await,
+            Err(_) => {
+                sleep(retry_delay(started.elapsed())).await;
+                is_full
+            }
+        };
+        if needs_full_round {
+            session.outbox.send(Message::SendFullRound).await;
         }
     }
 }

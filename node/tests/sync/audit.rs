@@ -1,0 +1,49 @@
+//! Copies that differ although both nodes have seen the same.
+
+use crate::site::Pair;
+
+async fn pair_whose_b_suffered(sql: &str) -> Pair {
+    let pair = Pair::start().await;
+    pair.a.put("x").await;
+    pair.a.put("y").await;
+    pair.converges().await;
+    pair.b.db.maintain().unwrap();
+    Pair { b: pair.b.restart_after(sql).await, ..pair }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_changed_value_makes_both_unhealthy_until_the_row_is_written_again() {
+    let pair = pair_whose_b_suffered("UPDATE tags SET value = 2 WHERE name = 'x'").await;
+
+    for node in [&pair.a, &pair.b] {
+        node.concerns_become(&["diverged"]).await;
+        assert_eq!(node.sync.status().diverged_tables, ["tags"]);
+        assert!(!node.sync.verify().await.unwrap()[0].equal);
+    }
+    assert_eq!(pair.full_rounds(), 2);
+
+    pair.a.put("x").await;
+    pair.a.concerns_become(&[]).await;
+    pair.b.concerns_become(&[]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_with_no_record_is_a_difference() {
+    let pair = pair_whose_b_suffered("INSERT INTO tags VALUES ('stray', 1)").await;
+
+    pair.a.concerns_become(&["diverged"]).await;
+    let compared = &pair.a.sync.verify().await.unwrap()[0];
+    assert_eq!((compared.rows, compared.peer_rows), (2, 3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_vanished_row_stops_sync_and_is_not_taken_for_a_delete() {
+    let pair = pair_whose_b_suffered("DELETE FROM tags WHERE name = 'x'").await;
+
+    pair.b.concerns_become(&["sync_stopped"]).await;
+    pair.a.concerns_become(&["sync_failing"]).await;
+    assert_eq!(pair.a.rows(), 2);
+
+    pair.b.put("x").await;
+    pair.converges().await;
+}
