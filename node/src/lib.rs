@@ -4,3 +4,8 @@ pub mod concern;
 mod crypto;
 pub mod engine;
 pub mod sync;
+
+/// Compiles and runs the example in the library's manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryManual;
