@@ -32,7 +32,7 @@ test: ## Run every test and check
 controls: ## Sabotage each check, and require it to fail
 	@scripts/setup.sh rig
 	$(BUILD)
-	$(BIN)/localdb-gate run --controls $(ARGS)
+	$(BIN)/localdb-gate run --only-controls $(ARGS)
 
 lint: ## Check formatting, and run clippy with warnings as errors
 	cargo fmt --all --check

@@ -10,7 +10,6 @@ x-sealed: &sealed
   networks: [plant]
   dns: [127.0.0.1]
   dns_search: [.]
-  dns_opt: ["timeout:1", "attempts:1"]
 
 x-node: &node
   <<: *sealed

@@ -109,7 +109,6 @@ impl Rig {
         Ok(request.with_host_config_modifier(move |host: &mut HostConfig| {
             host.dns = Some(definition.dns.clone());
             host.dns_search = Some(definition.dns_search.clone());
-            host.dns_options = Some(definition.dns_opt.clone());
             host.init = Some(definition.init);
             host.log_config = Some(whole_log());
             host.publish_all_ports = Some(false);

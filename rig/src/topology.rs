@@ -38,7 +38,6 @@ pub(crate) struct Definition {
     pub networks: Vec<String>,
     pub dns: Vec<String>,
     pub dns_search: Vec<String>,
-    pub dns_opt: Vec<String>,
     pub init: bool,
     pub ports: Vec<PublishedPort>,
     volumes: Vec<Mount>,

@@ -27,15 +27,44 @@ pub async fn wait_until<T: Debug, Fut: Future<Output = Result<T>>>(
 ) -> Result<T> {
     let began = Instant::now();
     let mut last = "no answer".to_owned();
-    while began.elapsed() < deadline {
-        let Ok(seen) = timeout_at(began + deadline, probe()).await else { break };
+    while let Ok(seen) = timeout_at(began + deadline, probe()).await {
         last = match seen {
             Ok(value) if done(&value) => return Ok(value),
             Ok(value) => format!("{value:?}"),
             Err(error) => error.to_string(),
         };
+        if began.elapsed() >= deadline {
+            break;
+        }
         sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
     let last = last.chars().take(LONGEST_REPORT_CHARS).collect();
     Err(Error::Timeout { what: what.to_owned(), waited: deadline, last })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failing_probe_is_tried_again() {
+        let mut answers = [Err(Error::NoEngine("not yet".into())), Ok(1), Ok(2)].into_iter();
+        let probe = || std::future::ready(answers.next().unwrap());
+        assert_eq!(wait_until("it is 2", PATIENCE, probe, |&value| value == 2).await.unwrap(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_wait_that_runs_out_reports_the_last_value_even_if_the_probe_then_hangs() {
+        let mut answers = [41].into_iter();
+        let probe = || {
+            let answer = answers.next();
+            async move { if let Some(value) = answer { Ok(value) } else { std::future::pending().await } }
+        };
+        let error =
+            wait_until("it is 42", Duration::from_millis(50), probe, |&value| value == 42).await.unwrap_err();
+
+        assert_eq!(error.to_string(), "gave up after 50ms waiting until it is 42; last seen: 41");
+        assert!(!error.is_inconclusive());
+        assert!(error.into_no_effect("a fault").is_inconclusive());
+    }
 }

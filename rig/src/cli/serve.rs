@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use localdb_rig::gateway::{Gateway, Route};
+use localdb_rig::gateway::{Gateway, Route, deny_every_name};
 use localdb_rig::{alarms, historian};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Subcommand)]
@@ -38,6 +38,9 @@ impl Server {
     async fn serve(self) -> Result<()> {
         match self {
             Self::Gateway { control_port, routes } => {
+                tokio::spawn(deny_every_name(
+                    UdpSocket::bind("127.0.0.1:53").await.context("listening for DNS")?,
+                ));
                 let mut gateway = Gateway::default();
                 for Route { port, from, to, target_port } in routes {
                     gateway.forward(listen(port).await?, from, to, format!("{to}:{target_port}"));

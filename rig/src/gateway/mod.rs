@@ -3,9 +3,12 @@
 //! It works on byte streams, not packets. A silenced direction holds its bytes back, as TCP would while it
 //! retransmitted them, and delivers them on healing. Unlike in a real partition, connecting still succeeds.
 
+mod dns;
 mod link;
 mod relay;
 mod server;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::str::FromStr;
@@ -14,6 +17,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
+pub use self::dns::deny_every_name;
 pub use self::link::Link;
 pub use self::server::Gateway;
 use crate::Service;

@@ -17,8 +17,7 @@ const READ_BYTES: usize = 32 * 1024;
 /// Reads in flight in one direction, which bounds what a delayed link carries at once.
 const QUEUED_READS: usize = 64;
 const THROTTLE_STEPS_PER_SECOND: u64 = 20;
-/// The engine's DNS never answers for a stopped service, and the dialler should not have to wait for that.
-const DIAL_DEADLINE: Duration = Duration::from_millis(1500);
+const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The connection has to end with a reset.
 struct Broken;

@@ -3,6 +3,8 @@
 mod handle;
 mod server;
 mod stub;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
