@@ -1,9 +1,15 @@
 //! A SQLite database that a redundant pair of plant servers replicates, and the node built on it.
 
+pub mod commands;
 pub mod concern;
-mod crypto;
+pub mod config;
+pub mod crypto;
+pub mod deployment;
 pub mod engine;
+pub mod http;
+pub mod node;
 pub mod sync;
+pub mod text;
 
 /// Compiles and runs the example in the library's manual.
 #[cfg(doctest)]

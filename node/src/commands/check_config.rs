@@ -1,0 +1,38 @@
+//! `check-config`: says what a configuration means, or what is wrong with it.
+
+use std::collections::BTreeMap;
+
+use super::output::Output;
+use crate::config::{Config, ConfigError};
+use crate::text::serde_name;
+
+pub fn check(config: &Config, output: Output) -> anyhow::Result<()> {
+    let problems = config.problems();
+    if !problems.is_empty() {
+        return Err(ConfigError { file: config.file.clone(), problem: problems.join("; ") }.into());
+    }
+    let summary = summary(config);
+    let rows = summary.iter().map(|(topic, meaning)| [topic.to_string(), meaning.clone()]);
+    output.show(&summary.iter().cloned().collect::<BTreeMap<_, _>>(), rows)
+}
+
+fn summary(config: &Config) -> Vec<(&'static str, String)> {
+    let Config { node, http, local_db, central, alarm_historian, .. } = config;
+    let roles: Vec<String> = node.roles.iter().map(serde_name).collect();
+    let token = match http.token {
+        Some(_) => "the configured token".into(),
+        None => format!("the token in {}", config.token_path().display()),
+    };
+    let listens = local_db.sync_listen().map(|address| format!(", listens on {address}")).unwrap_or_default();
+    let dials = local_db.peer_address.as_ref().map(|peer| format!(", dials {peer}")).unwrap_or_default();
+    let when = |is_on: bool, meaning: String| if is_on && node.is_driver() { meaning } else { "off".into() };
+    vec![
+        ("configuration", format!("{} is valid", config.file.display())),
+        ("node", format!("{} of {}, as {}", node.name, node.cluster_id, roles.join(" and "))),
+        ("http", format!("{}, with {token}", http.listen)),
+        ("database", when(true, local_db.path.display().to_string())),
+        ("sync", when(local_db.is_paired(), format!("{}{listens}{dials}", serde_name(&local_db.transport)))),
+        ("central", if central.url.is_some() { "configured" } else { "off" }.into()),
+        ("historian", when(alarm_historian.enabled, serde_name(&alarm_historian.protocol))),
+    ]
+}

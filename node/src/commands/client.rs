@@ -1,0 +1,78 @@
+//! How commands reach the running node: through its HTTP API, never through its database file.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use reqwest::{Method, RequestBuilder, Response, redirect};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+
+use crate::config::Config;
+use crate::http::ErrorBody;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Client<'a> {
+    config: &'a Config,
+    pub address: SocketAddr,
+    http: reqwest::Client,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(config: &'a Config) -> anyhow::Result<Self> {
+        let mut address = config.http.listen;
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        // The token goes to this address and no other. There is no TLS, so the host needs no root certificates.
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .tls_certs_only([])
+            .connect_timeout(ANSWER_TIMEOUT)
+            .build()?;
+        Ok(Self { config, address, http })
+    }
+
+    /// Succeeds if anything answers. It needs no token, which does not exist before the first start.
+    pub async fn ping(&self) -> reqwest::Result<()> {
+        self.http
+            .get(format!("http://{}/healthz", self.address))
+            .timeout(ANSWER_TIMEOUT)
+            .send()
+            .await
+            .map(drop)
+    }
+
+    /// For routes that answer at once.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        let response = self.send(self.request(Method::GET, path)?.timeout(ANSWER_TIMEOUT)).await?;
+        response
+            .json()
+            .await
+            .with_context(|| format!("what answers at {} is not this version's node", self.address))
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
+        let request = self.http.request(method, format!("http://{}{path}", self.address));
+        Ok(request.bearer_auth(self.config.token()?.expose_secret()))
+    }
+
+    /// A refusal becomes an error that gives the node's reason.
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let address = self.address;
+        let response =
+            request.send().await.with_context(|| format!("no answer from the node at {address}"))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match response.json::<ErrorBody>().await {
+            Ok(body) => bail!("the node at {address} refused: {}", body.error),
+            Err(_) => bail!("what answers at {address} is not a node: it said {status}"),
+        }
+    }
+}

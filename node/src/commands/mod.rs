@@ -1,0 +1,94 @@
+//! The `localdb-node` command line.
+
+mod check_config;
+mod client;
+mod deploy;
+mod logging;
+mod output;
+mod run;
+mod status;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use self::output::Output;
+use crate::config::Config;
+use crate::node::HealthStatus;
+use crate::sync::generate_key;
+use crate::text::{explain, printable};
+
+/// How long an exit waits for blocking work, such as a name look-up that nothing answers.
+const EXIT_GRACE: Duration = Duration::from_millis(200);
+
+/// Keeps a site's deployed configuration and its alarms in a SQLite database that a redundant pair replicates.
+#[derive(Parser)]
+#[command(name = "localdb-node", version)]
+struct Cli {
+    /// The node's YAML configuration
+    #[arg(long, short, global = true, env = "LOCALDB_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON in place of text
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the node until SIGTERM or Ctrl-C
+    Run,
+    /// Show how the running node is; exits 0 healthy, 1 degraded, 2 unhealthy or down
+    Status,
+    /// Check the configuration and its secrets, without starting or contacting anything
+    CheckConfig,
+    /// Print a new random key, for local_db.api_key or http.token
+    Keygen,
+    /// Publish and list deployments in central SQL
+    #[command(subcommand)]
+    Deploy(deploy::Command),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let failure = match cli.command {
+        Command::Status => ExitCode::from(HealthStatus::Unhealthy as u8),
+        _ => ExitCode::FAILURE,
+    };
+    execute(cli).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", printable(&explain(&*error)));
+        failure
+    })
+}
+
+fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+    logging::start()?;
+    // reqwest wants a default even for plain HTTP. This fails only if there is one already.
+    let _ = crate::crypto::provider().as_ref().clone().install_default();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(dispatch(cli));
+    runtime.shutdown_timeout(EXIT_GRACE);
+    outcome
+}
+
+async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let config = || {
+        let file =
+            cli.config.as_ref().context("give the configuration with --config FILE or LOCALDB_CONFIG")?;
+        anyhow::Ok(Config::load(file)?)
+    };
+    let output = Output { json: cli.json };
+    match cli.command {
+        Command::Status => return status::show(&config()?, output).await,
+        Command::Run => run::run(config()?).await?,
+        Command::CheckConfig => check_config::check(&config()?, output)?,
+        Command::Keygen => output::print(&generate_key())?,
+        Command::Deploy(command) => command.run(config, output).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,137 @@
+//! `status`: how the node is, why, and what to do next.
+
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::output::Output;
+use crate::concern::Concern;
+use crate::config::{Config, NodeRole};
+use crate::deployment::DeploymentStatus;
+use crate::node::{Health, Status};
+use crate::sync::SyncStatus;
+use crate::text::serde_name;
+
+type Line = [String; 2];
+
+pub async fn show(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
+    let client = Client::new(config)?;
+    let health = match client.ping().await {
+        Ok(()) => {
+            // Kept whole, so that `--json` shows fields that only a newer daemon has.
+            let whole: Value = client.get("/v1/status").await?;
+            let status: Status = serde_json::from_value(whole.clone())?;
+            output.show(&whole, describe(&status))?;
+            status.health
+        }
+        Err(error) => show_down(config, &client, &error, output)?,
+    };
+    Ok(ExitCode::from(health.status as u8))
+}
+
+fn line(label: &str, text: impl Into<String>) -> Line {
+    [label.into(), text.into()]
+}
+
+fn describe(status: &Status) -> Vec<Line> {
+    let Status { node, cluster_id, version, .. } = status;
+    let mut lines = vec![line("Node", format!("{node} of {cluster_id}, version {version}"))];
+    lines.extend(health(&status.health));
+    if status.roles.contains(&NodeRole::Driver) {
+        lines.push(line("Role", serde_name(&status.role)));
+        lines.push(line("Sync", sync(&status.sync)));
+        lines.extend(deployment(&status.deployment));
+    } else {
+        lines.push(line("Role", "admin only, with no database"));
+    }
+    lines
+}
+
+fn health(health: &Health) -> Vec<Line> {
+    let reasons = health
+        .reasons
+        .iter()
+        .flat_map(|reason| [line("  why", &reason.message), line("  next", &reason.advice)]);
+    std::iter::once(line("Health", serde_name(&health.status))).chain(reasons).collect()
+}
+
+fn sync(sync: &SyncStatus) -> String {
+    let peer = sync.peer.as_deref().or(sync.peer_address.as_deref()).unwrap_or("a peer");
+    match (sync.paired, sync.connected) {
+        (false, _) => "off".into(),
+        (true, true) => {
+            format!("connected to {peer} over {}, backlog {}", serde_name(&sync.transport), sync.backlog)
+        }
+        (true, false) => format!("not connected to {peer}, backlog {}", sync.backlog),
+    }
+}
+
+fn deployment(deployment: &DeploymentStatus) -> Vec<Line> {
+    let mut lines = vec![line("Deployment", serde_name(&deployment.state))];
+    if let DeploymentStatus {
+        generation: Some(generation),
+        deployment_id: Some(id),
+        sha256: Some(sha256),
+        ..
+    } = deployment
+    {
+        let fell_back = if deployment.fell_back { ", because a newer one is damaged" } else { "" };
+        lines.push(line("  running", format!("{id}, generation {generation}{fell_back}")));
+        lines.push(line("  sha256", sha256));
+    }
+    let cached: Vec<String> = deployment.cached_generations.iter().map(i64::to_string).collect();
+    lines.push(line("  cached", if cached.is_empty() { "nothing".into() } else { cached.join(", ") }));
+    lines
+}
+
+/// Says what can be seen from outside. It does not open the database, which a hung node may still hold.
+fn show_down(
+    config: &Config,
+    client: &Client,
+    error: &reqwest::Error,
+    output: Output,
+) -> anyhow::Result<Health> {
+    let address = client.address;
+    let concern = if error.is_connect() {
+        Concern::unhealthy(
+            "node_down",
+            format!("the node is not running: nothing accepts connections at {address}"),
+            format!(
+                "read the end of its log, then start it: localdb-node --config {} run",
+                config.file.display()
+            ),
+        )
+    } else {
+        Concern::unhealthy(
+            "node_not_answering",
+            format!("something listens at {address} but does not answer as a node"),
+            "see which process holds that port; if it is the node, read its log and restart it",
+        )
+    };
+    let problems =
+        config.problems().into_iter().map(|problem| Concern::degraded("configuration", problem, "mend it"));
+    let report = Health::new(std::iter::once(concern).chain(problems).collect());
+    let (name, cluster_id) = (&config.node.name, &config.node.cluster_id);
+    let mut lines = vec![line("Node", format!("{name} of {cluster_id}"))];
+    lines.extend(health(&report));
+    if config.node.is_driver() {
+        lines.push(line("Database", database(config)));
+    }
+    output.show(&json!({ "node": name, "cluster_id": cluster_id, "health": report }), lines)?;
+    Ok(report)
+}
+
+fn database(config: &Config) -> String {
+    let path = &config.local_db.path;
+    let file = match path.metadata() {
+        Ok(file) => file,
+        Err(error) => return format!("{}: {error}", path.display()),
+    };
+    let log = std::fs::metadata(format!("{}-wal", path.display())).ok();
+    let files = || std::iter::once(&file).chain(&log);
+    let written = files().filter_map(|file| Timestamp::try_from(file.modified().ok()?).ok()).max();
+    let written = written.map(|time| format!(", last written {time:.0}")).unwrap_or_default();
+    format!("{}, {} bytes{written}", path.display(), files().map(|file| file.len()).sum::<u64>())
+}

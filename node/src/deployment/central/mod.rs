@@ -1,0 +1,195 @@
+//! A connection to central SQL. Every call has a deadline, because a dead link often says nothing.
+
+mod url;
+mod watch;
+
+use std::io::Write;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::{BufMut, Bytes, BytesMut};
+use futures::{SinkExt, StreamExt};
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::url::CentralUrl;
+pub(super) use self::watch::{Answer, watch};
+use super::artifact::Spool;
+use super::{Artifact, Deployment, blocking};
+
+/// What central's database needs. Running it again changes nothing.
+pub const CENTRAL_SCHEMA: &str = include_str!("../../../../docker/central/schema.sql");
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+const SLICE_BYTES: i32 = 1024 * 1024;
+const SLICE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The server writes the whole artifact only after the last slice, and may wait for another publisher first.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// A row of central's `deployment` table, less the artifact.
+#[derive(Clone, Debug, Serialize)]
+pub struct Activation {
+    #[serde(flatten)]
+    pub deployment: Deployment,
+    pub bytes: i32,
+    pub activated_at: Option<Timestamp>,
+}
+
+/// One cluster's view of central.
+pub struct Central {
+    client: Client,
+    cluster_id: String,
+    /// Signalled by a NOTIFY for this cluster, and when the connection ends.
+    news: Arc<Notify>,
+    _connection: AbortOnDropHandle<()>,
+}
+
+impl Central {
+    pub async fn connect(url: &CentralUrl, cluster_id: &str) -> anyhow::Result<Self> {
+        let (client, mut connection) = within(CONNECT_TIMEOUT, url.driver.connect(url.tls()?)).await?;
+        let news = Arc::new(Notify::new());
+        let (signal, cluster) = (news.clone(), cluster_id.to_owned());
+        let task = tokio::spawn(async move {
+            while let Some(Ok(message)) =
+                std::future::poll_fn(|context| connection.poll_message(context)).await
+            {
+                if matches!(message, AsyncMessage::Notification(notice) if notice.payload() == cluster) {
+                    signal.notify_one();
+                }
+            }
+            signal.notify_one();
+        });
+        Ok(Self { client, cluster_id: cluster_id.into(), news, _connection: AbortOnDropHandle::new(task) })
+    }
+
+    /// The cluster's activations, newest first.
+    pub async fn list(&self, limit: u32) -> anyhow::Result<Vec<Activation>> {
+        let select = "SELECT generation, deployment_id, revision_hash, octet_length(artifact), activated_at
+                      FROM deployment WHERE cluster_id = $1 ORDER BY generation DESC LIMIT $2";
+        let rows =
+            within(QUERY_TIMEOUT, self.client.query(select, &[&self.cluster_id, &i64::from(limit)])).await?;
+        let activation = |row: &Row| {
+            let activated_at = row.try_get::<_, SystemTime>(4).ok().and_then(|time| time.try_into().ok());
+            Ok(Activation { deployment: deployment(row)?, bytes: row.try_get(3)?, activated_at })
+        };
+        rows.iter().map(activation).collect()
+    }
+
+    pub(super) async fn find(&self, generation: i64) -> anyhow::Result<Option<Deployment>> {
+        let select = "SELECT generation, deployment_id, revision_hash
+                      FROM deployment WHERE cluster_id = $1 AND generation = $2";
+        let row =
+            within(QUERY_TIMEOUT, self.client.query_opt(select, &[&self.cluster_id, &generation])).await?;
+        row.as_ref().map(deployment).transpose()
+    }
+
+    /// Downloads an artifact slice by slice, from one snapshot, into a temporary file in `folder`.
+    pub(super) async fn fetch(&self, generation: i64, folder: &Path) -> anyhow::Result<Artifact> {
+        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let select =
+            "SELECT octet_length(artifact) FROM deployment WHERE cluster_id = $1 AND generation = $2";
+        let row =
+            within(QUERY_TIMEOUT, self.client.query_opt(select, &[&self.cluster_id, &generation])).await?;
+        let bytes: i32 = row.context("central no longer has it")?.try_get(0)?;
+
+        let mut spool = Spool::new(folder, bytes.try_into()?)?;
+        let select = "SELECT substring(artifact FROM $3::int FOR $4::int)
+                      FROM deployment WHERE cluster_id = $1 AND generation = $2";
+        let select = within(QUERY_TIMEOUT, self.client.prepare(select)).await?;
+        for start in (1..=bytes).step_by(SLICE_BYTES as usize) {
+            let slice = async {
+                self.client.query_one(&select, &[&self.cluster_id, &generation, &start, &SLICE_BYTES]).await
+            };
+            let row = within(SLICE_TIMEOUT, slice).await?;
+            spool = blocking(move || {
+                spool.write_all(row.try_get(0)?)?;
+                anyhow::Ok(spool)
+            })
+            .await?;
+        }
+        self.execute("COMMIT").await?;
+        let artifact = spool.finish();
+        ensure!(artifact.bytes() == bytes as u64, "central sent {} of {bytes} bytes", artifact.bytes());
+        Ok(artifact)
+    }
+
+    /// Activates an artifact, and returns the generation that central gave it.
+    pub async fn publish(
+        &self,
+        deployment_id: &str,
+        revision_hash: &str,
+        artifact: &Artifact,
+    ) -> anyhow::Result<i64> {
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        // COPY, because an INSERT would need the whole artifact in memory twice.
+        let copy =
+            "COPY deployment (cluster_id, deployment_id, revision_hash, artifact) FROM STDIN (FORMAT binary)";
+        let mut sink = pin!(within(QUERY_TIMEOUT, self.client.copy_in::<_, Bytes>(copy)).await?);
+        let start = copy_start([&self.cluster_id, deployment_id, revision_hash], artifact.bytes())?;
+        within(SLICE_TIMEOUT, sink.send(start)).await?;
+        let mut chunks = pin!(artifact.stream());
+        while let Some(chunk) = chunks.next().await {
+            within(SLICE_TIMEOUT, sink.send(chunk?.into())).await?;
+        }
+        within(SLICE_TIMEOUT, sink.send(Bytes::from_static(COPY_END))).await?;
+        within(PUBLISH_TIMEOUT, sink.finish()).await?;
+
+        // The table's trigger holds the cluster's lock until the commit, so the newest row is this one.
+        let newest = self.list(1).await?.pop().context("central did not keep the deployment")?;
+        within(PUBLISH_TIMEOUT, self.client.batch_execute("COMMIT"))
+            .await
+            .context("it may or may not have been published; see `deploy list`")?;
+        Ok(newest.deployment.generation)
+    }
+
+    async fn execute(&self, statement: &str) -> anyhow::Result<()> {
+        within(QUERY_TIMEOUT, self.client.batch_execute(statement)).await
+    }
+}
+
+const COPY_END: &[u8] = &(-1i16).to_be_bytes();
+
+/// PostgreSQL's binary COPY format, from its signature up to the first byte of the row's last column.
+fn copy_start(texts: [&str; 3], artifact_bytes: u64) -> anyhow::Result<Bytes> {
+    let mut start = BytesMut::from(&b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0"[..]);
+    start.put_i16(texts.len() as i16 + 1);
+    for text in texts {
+        start.put_i32(text.len().try_into()?);
+        start.put_slice(text.as_bytes());
+    }
+    start.put_i32(artifact_bytes.try_into()?);
+    Ok(start.freeze())
+}
+
+fn deployment(row: &Row) -> anyhow::Result<Deployment> {
+    Ok(Deployment {
+        generation: row.try_get(0)?,
+        deployment_id: row.try_get(1)?,
+        revision_hash: row.try_get(2)?,
+    })
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> anyhow::Result<T> {
+    let answer =
+        tokio::time::timeout(limit, call).await.map_err(|_| anyhow!("no answer within {limit:?}"))?;
+    answer.map_err(|error| match error.as_db_error() {
+        Some(refusal) if *refusal.code() == SqlState::UNDEFINED_TABLE => {
+            anyhow!(
+                "it has no `deployment` table; `localdb-node deploy schema` prints the SQL that creates it"
+            )
+        }
+        Some(refusal) => anyhow!("{}", refusal.message()),
+        None => error.into(),
+    })
+}

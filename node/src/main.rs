@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    localdb_node::commands::main()
+}

@@ -1,0 +1,175 @@
+//! A running node: its parts, and the one function that starts them.
+
+mod keys;
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tokio::net::TcpListener;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
+
+use self::keys::KeyWatch;
+pub use self::status::{Health, HealthStatus, Role, Status};
+use crate::config::Config;
+use crate::deployment::{Deployments, cache};
+use crate::engine::{self, LocalDb};
+use crate::http;
+use crate::sync::{Replicator, SyncOptions};
+
+/// How long each step of a shutdown may take. Cutting one short loses nothing that was acknowledged.
+const SHUTDOWN_STEP: Duration = Duration::from_secs(1);
+
+/// Stop it with [`Node::shutdown`]. Dropping it only ends its own tasks.
+pub struct Node {
+    parts: Arc<Parts>,
+    server: http::Server,
+    tasks: JoinSet<()>,
+}
+
+/// What the HTTP routes work with.
+pub struct Parts {
+    pub config: Config,
+    /// `None` on a node without the driver role.
+    pub driver: Option<Driver>,
+}
+
+/// The parts that need the database.
+pub struct Driver {
+    pub db: LocalDb,
+    pub replicator: Replicator,
+    pub deployments: Deployments,
+    keys: KeyWatch,
+}
+
+impl Node {
+    /// Returns once the node is listening. It has not waited for central or the peer.
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let db = if config.node.is_driver() {
+            let config = config.clone();
+            Some(spawn_blocking(move || open_database(&config)).await??)
+        } else {
+            None
+        };
+        let started = Self::start_on(db.clone(), config).await;
+        if let (Err(_), Some(db)) = (&started, db) {
+            close(db).await;
+        }
+        started
+    }
+
+    async fn start_on(db: Option<LocalDb>, config: Config) -> anyhow::Result<Self> {
+        let token = config.token_or_generate()?;
+        let listen = config.http.listen;
+        let listener = TcpListener::bind(listen)
+            .await
+            .with_context(|| format!("cannot listen on {listen} (http.listen)"))?;
+        let mut tasks = JoinSet::new();
+        let driver = match db {
+            Some(db) => Some(Driver::start(db, &config, &mut tasks).await?),
+            None => None,
+        };
+        let parts = Arc::new(Parts { config, driver });
+        let server =
+            http::Server::start(listener, http::routes(parts.clone(), &token), http::Limits::default())?;
+        let node = &parts.config.node;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(node = node.name, cluster_id = node.cluster_id, http = %server.address(), version, "started");
+        Ok(Self { parts, server, tasks })
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
+    pub fn parts(&self) -> &Parts {
+        &self.parts
+    }
+
+    pub fn status(&self) -> Status {
+        self.parts.status()
+    }
+
+    /// Reads the sync keys again now, as the node also does every few seconds.
+    pub fn reload_keys(&self) {
+        if let Some(driver) = &self.parts.driver {
+            driver.keys.reload();
+        }
+    }
+
+    /// Lets requests under way finish, stops every part and frees the database, within a few seconds at most.
+    pub async fn shutdown(mut self) {
+        self.server.shutdown(SHUTDOWN_STEP).await;
+        self.tasks.shutdown().await;
+        if let Some(driver) = &self.parts.driver {
+            let _ = timeout(SHUTDOWN_STEP * 2, driver.replicator.shutdown()).await;
+            close(driver.db.clone()).await;
+        }
+        tracing::info!("stopped");
+    }
+}
+
+impl Driver {
+    async fn start(db: LocalDb, config: &Config, tasks: &mut JoinSet<()>) -> anyhow::Result<Self> {
+        for problem in config.local_db.keys.unreadable.iter().filter(|_| config.local_db.is_paired()) {
+            tracing::warn!("{problem}");
+        }
+        let replicator = Replicator::start(db.clone(), sync_options(config)).await?;
+        let (keys, watching) = KeyWatch::new(config, replicator.clone());
+        if config.local_db.is_paired() {
+            tasks.spawn(watching);
+        }
+        let (deployments, keeping) =
+            Deployments::new(db.clone(), config.node.cluster_id.clone(), config.central.clone());
+        tasks.spawn(keeping);
+        Ok(Self { db, replicator, deployments, keys })
+    }
+}
+
+/// Creates the tables and then registers them, before anything can write a row that would not replicate.
+fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
+    let path = &config.local_db.path;
+    let db = LocalDb::open(path, engine_options(config)).map_err(|error| match error {
+        engine::Error::Sqlite(_) => anyhow!("cannot open {}: {error}", path.display()),
+        names_the_path => names_the_path.into(),
+    })?;
+    let prepare = || {
+        db.execute_batch(cache::SCHEMA)?;
+        cache::TABLES.iter().try_for_each(|table| db.register(table))
+    };
+    prepare()
+        .inspect_err(|_| db.close())
+        .with_context(|| format!("cannot prepare {}", db.path().display()))?;
+    Ok(db)
+}
+
+async fn close(db: LocalDb) {
+    if timeout(SHUTDOWN_STEP * 2, spawn_blocking(move || db.close())).await.is_err() {
+        tracing::warn!("not waiting for a long transaction; the next start rolls it back");
+    }
+}
+
+pub fn engine_options(config: &Config) -> engine::Options {
+    engine::Options {
+        paired: config.local_db.is_paired(),
+        max_oplog_entries: config.local_db.max_oplog_entries,
+        tombstone_retention: config.local_db.tombstone_retention,
+        ..engine::Options::default()
+    }
+}
+
+pub fn sync_options(config: &Config) -> SyncOptions {
+    SyncOptions {
+        cluster_id: config.node.cluster_id.clone(),
+        node_name: config.node.name.clone(),
+        listen: config.local_db.sync_listen(),
+        peer_address: config.local_db.peer_address.clone(),
+        keys: config.local_db.keys.keys(),
+        transport: config.local_db.transport,
+        max_batch_size: config.local_db.max_batch_size,
+        failover_after: config.redundancy.failover_after,
+    }
+}
