@@ -1,0 +1,13 @@
+//! The node as a whole: real files, sockets and PostgreSQL, and no Docker.
+
+mod apply;
+mod cache;
+mod central;
+mod commands;
+mod config;
+mod deployment;
+mod harness;
+mod http;
+mod pair;
+mod process;
+mod start_up;
