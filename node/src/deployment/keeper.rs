@@ -11,7 +11,7 @@ use super::cache::{Cache, Pointer};
 use super::central::Answer;
 use super::retry::Retry;
 use super::status::Faults;
-use super::upkeep::{on, reconcile};
+use super::upkeep::{self, on};
 use super::{
     Artifact, Central, Deployment, DeploymentCounters, DeploymentState, DeploymentStatus, Report, apply,
 };
@@ -21,14 +21,18 @@ use crate::text::explain;
 
 /// How long a starting node waits for central before it turns to the cache.
 const BOOT_PATIENCE: Duration = Duration::from_secs(3);
-/// How often retries are looked at, and the least time between two looks at the cache while rounds keep coming.
-const TICK: Duration = Duration::from_millis(200);
+/// The least time between two looks at the cache while rounds keep coming.
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// While anything is wrong, how often to see whether a retry is due.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Running {
     deployment: Deployment,
     artifact: Artifact,
     /// Central has named it as current.
     confirmed: bool,
+    /// It has been in the cache, intact.
+    stored: bool,
     fell_back: bool,
 }
 
@@ -48,13 +52,11 @@ pub struct Keeper {
     fetched: Option<(Deployment, Artifact)>,
     /// The pointers as they were when the cache was last found in order, for what is running.
     settled: Option<Vec<Pointer>>,
-    /// The generation whose apply failed.
-    rejected: Option<i64>,
     faults: Faults,
     counters: DeploymentCounters,
     follow_retry: Retry<Deployment>,
     boot_retry: Retry<Vec<Pointer>>,
-    store_retry: Retry<Deployment>,
+    tend_retry: Retry<Deployment>,
 }
 
 impl Keeper {
@@ -78,12 +80,11 @@ impl Keeper {
             running: None,
             fetched: None,
             settled: None,
-            rejected: None,
             faults: Faults::default(),
             counters: DeploymentCounters::default(),
             follow_retry: Retry::new(),
             boot_retry: Retry::new(),
-            store_retry: Retry::new(),
+            tend_retry: Retry::new(),
         }
     }
 
@@ -98,9 +99,9 @@ impl Keeper {
             let has_retries = self.faults.gravest().is_some();
             tokio::select! {
                 Ok(()) = self.answers.changed() => {}
-                () = sleep(TICK * 5), if has_retries => {}
+                () = sleep(RETRY_INTERVAL), if has_retries => {}
                 () = async {
-                    sleep(TICK).await;
+                    sleep(LOOK_INTERVAL).await;
                     if self.changes.wait_for(|changes| changes.rounds != rounds).await.is_err() {
                         std::future::pending().await
                     }
@@ -120,7 +121,7 @@ impl Keeper {
             self.boot_from_cache().await;
         }
         self.report();
-        self.store().await;
+        self.tend_cache().await;
         self.report();
     }
 
@@ -131,6 +132,9 @@ impl Keeper {
             Answer::Unreachable(reason) => Some(format!("central SQL is unreachable: {reason}")),
             _ => None,
         };
+        if answer == Answer::Empty && self.fetched.take().is_some() {
+            self.faults.apply = None;
+        }
         if answer != self.answer {
             self.faults.fetch = None;
             self.follow_retry.reset();
@@ -155,7 +159,7 @@ impl Keeper {
                 tracing::info!(generation = current.generation, "central confirmed the cached deployment");
             }
             (running.confirmed, running.fell_back) = (true, false);
-            (self.faults.apply, self.faults.load, self.fetched, self.rejected) = (None, None, None, None);
+            (self.faults.apply, self.faults.load, self.fetched) = (None, None, None);
             return;
         }
         if !self.follow_retry.is_due(&current) {
@@ -169,8 +173,13 @@ impl Keeper {
                     sha256 = artifact.sha256(),
                     "applied a deployment"
                 );
-                self.running =
-                    Some(Running { deployment: current, artifact, confirmed: true, fell_back: false });
+                self.running = Some(Running {
+                    deployment: current,
+                    artifact,
+                    confirmed: true,
+                    stored: false,
+                    fell_back: false,
+                });
                 (self.faults.load, self.settled) = (None, None);
                 return;
             }
@@ -203,10 +212,9 @@ impl Keeper {
     async fn boot_from_cache(&mut self) {
         let floor = self.running.as_ref().map(|running| running.deployment.generation);
         // When central's choice will not apply, the site still needs something to run, and that choice is not it.
-        let excluded = self.fetched.as_ref().map(|(fetched, _)| fetched.generation);
+        let refused = self.refused();
         let is_candidate = |pointer: &&Pointer| {
-            let generation = Some(pointer.deployment.generation);
-            generation > floor && (generation != excluded || !matches!(self.answer, Answer::Current(_)))
+            Some(pointer.deployment.generation) > floor && Some(&pointer.deployment) != refused
         };
         let candidates: Vec<Pointer> = self.pointers.iter().filter(is_candidate).cloned().collect();
         if candidates.is_empty() || !self.boot_retry.is_due(&candidates) {
@@ -225,7 +233,8 @@ impl Keeper {
                     tracing::warn!(generation, fell_back, sha256 = artifact.sha256(), "running_from_cache");
                     self.counters.cache_boots += 1;
                     self.faults.load.take_if(|_| !fell_back);
-                    self.running = Some(Running { deployment, artifact, confirmed: false, fell_back });
+                    self.running =
+                        Some(Running { deployment, artifact, confirmed: false, stored: true, fell_back });
                     return;
                 }
                 // It worked once, so the fault is likely the site's, and an older one would fare no better.
@@ -235,21 +244,25 @@ impl Keeper {
         self.boot_retry.failed(candidates);
     }
 
+    /// Central's current deployment, if applying it has failed.
+    fn refused(&self) -> Option<&Deployment> {
+        let (fetched, _) = self.fetched.as_ref()?;
+        matches!(&self.answer, Answer::Current(current) if current == fetched).then_some(fetched)
+    }
+
     async fn apply(&mut self, deployment: &Deployment, artifact: &Artifact) -> bool {
         let generation = deployment.generation;
         let outcome = apply::apply(&self.config, deployment, artifact).await;
         match &outcome {
             Ok(()) => {
                 self.counters.applies += 1;
-                let is_stand_in = matches!(&self.answer, Answer::Current(current)
-                    if current != deployment && self.rejected == Some(current.generation));
-                if !is_stand_in {
-                    (self.faults.apply, self.rejected) = (None, None);
+                // A stand-in for central's choice does not mend the failure of that choice.
+                if self.refused().is_none() {
+                    (self.faults.apply, self.fetched) = (None, None);
                 }
             }
             Err(error) => {
                 self.counters.apply_failures += 1;
-                self.rejected = Some(generation);
                 set(
                     &mut self.faults.apply,
                     format!("cannot apply generation {generation}: {}", explain(&**error)),
@@ -260,43 +273,61 @@ impl Keeper {
     }
 
     /// Stores what central gave, and looks again whenever the peer has changed the cache.
-    async fn store(&mut self) {
+    async fn tend_cache(&mut self) {
         let Some(running) = self.running.as_ref().filter(|running| running.confirmed) else { return };
-        let (deployment, artifact) = (running.deployment.clone(), running.artifact.clone());
+        let deployment = running.deployment.clone();
         let is_current = self.answer == Answer::Current(deployment.clone());
-        // Out of step with central, this node cannot tell damage from the peer's pruning.
-        let is_needed = if is_current {
-            self.settled.as_ref() != Some(&self.pointers)
-        } else {
-            self.faults.store.is_some()
-        };
-        if !is_needed || !self.store_retry.is_due(&deployment) {
+        let is_needed = !running.stored || (is_current && self.settled.as_ref() != Some(&self.pointers));
+        if !is_needed || !self.tend_retry.is_due(&deployment) {
             return;
         }
-        let generation = deployment.generation;
-        let stored = deployment.clone();
-        let mut outcome = on(&self.cache, move |cache| cache.store(&stored, &artifact))
-            .await
-            .with_context(|| format!("cannot store generation {generation}"));
         let seen = self.pointers.clone();
-        if let (Ok(()), true, Some(url)) = (&outcome, is_current, &self.config.url) {
-            outcome = reconcile(&self.cache, url, &self.cluster_id, generation, &self.folder)
-                .await
-                .context("cannot bring the cache into line with central");
-        }
-        match outcome {
-            Ok(()) => {
-                (self.faults.store, self.settled) = (None, Some(seen));
-                self.store_retry.reset();
-            }
-            Err(error) => {
-                self.counters.store_failures += 1;
-                set(&mut self.faults.store, explain(&*error));
-                self.store_retry.failed(deployment);
-                self.settled = None;
-            }
+        if self.store().await && (!is_current || self.reconcile(deployment.generation).await) {
+            self.settled = Some(seen);
+            self.tend_retry.reset();
+        } else {
+            self.settled = None;
+            self.tend_retry.failed(deployment);
         }
         self.read_pointers().await;
+    }
+
+    async fn store(&mut self) -> bool {
+        let Some(running) = &mut self.running else { return false };
+        let (deployment, artifact) = (running.deployment.clone(), running.artifact.clone());
+        let generation = deployment.generation;
+        // With two newer ones in the cache, it is gone because the peer pruned it, and this node is behind.
+        let newer = self.pointers.iter().filter(|pointer| pointer.deployment.generation > generation);
+        if running.stored && newer.count() >= 2 {
+            return true;
+        }
+        let outcome = on(&self.cache, move |cache| cache.store(&deployment, &artifact)).await;
+        running.stored = outcome.is_ok();
+        match outcome {
+            Ok(()) => self.faults.store = None,
+            Err(error) => {
+                self.counters.store_failures += 1;
+                set(
+                    &mut self.faults.store,
+                    format!("cannot store generation {generation}: {}", explain(&error)),
+                );
+            }
+        }
+        running.stored
+    }
+
+    async fn reconcile(&mut self, current: i64) -> bool {
+        let Some(url) = &self.config.url else { return true };
+        match upkeep::reconcile(&self.cache, url, &self.cluster_id, current, &self.folder).await {
+            Ok(()) => self.faults.fetch = None,
+            Err(error) => {
+                set(
+                    &mut self.faults.fetch,
+                    format!("cannot check the cache against central: {}", explain(&*error)),
+                );
+            }
+        }
+        self.faults.fetch.is_none()
     }
 
     fn state(&self) -> DeploymentState {

@@ -91,7 +91,7 @@ fn deployment(series: &mut Series, deployment: &DeploymentStatus) -> fmt::Result
         ("deployment_applies", "Artifacts applied", counters.applies),
         ("deployment_apply_failures", "Applies that failed or timed out", counters.apply_failures),
         ("deployment_cache_boots", "Artifacts applied without central's word", counters.cache_boots),
-        ("deployment_store_failures", "Failed attempts to update the cache", counters.store_failures),
+        ("deployment_store_failures", "Failed attempts to store an artifact", counters.store_failures),
     ])
 }
 

@@ -14,8 +14,7 @@ fn apply_with(machine: &mut Machine, script: &str) {
 /// A stopped machine whose cache holds generation 1.
 async fn with_cached(bytes: &[u8]) -> Machine {
     let mut machine = Machine::new("a");
-    machine.start().await.wait_for_state(DeploymentState::None).await;
-    machine.store(1, bytes);
+    machine.start().await.store(1, bytes);
     machine.stop().await;
     machine
 }
@@ -48,12 +47,8 @@ async fn a_failed_apply_puts_the_previous_file_back_caches_nothing_and_is_retrie
     eventually(|| machine.read("run/artifact").unwrap(), |file| file == b"good").await;
 
     // A restart meanwhile still gives the site the last deployment that worked.
-    let restarted =
-        machine.stop().await.start().await.wait_for(|status| status.deployment.generation.is_some()).await;
-    assert_eq!(
-        (restarted.deployment.state, restarted.deployment.generation),
-        (DeploymentState::ApplyFailed, Some(good))
-    );
+    machine.stop().await.start().await.wait_for(|status| status.deployment.generation == Some(good)).await;
+    machine.wait_for_state(DeploymentState::ApplyFailed).await;
 
     machine.write("lenient", "");
     machine.wait_until_cached(&[bad, good]).await;

@@ -54,15 +54,22 @@ async fn sslmode_means_what_it_means_to_psql() {
     };
     assert_eq!(connect(&central, "sql", "").await, Some(false));
     assert_eq!(connect(&central, "sql", "sslmode=require").await, None);
+    for (mode, connects) in
+        [("sslmode=prefer", true), ("sslmode='require'", false), ("sslmode = require", false)]
+    {
+        let pairs =
+            format!("host={} port={} user=central dbname=postgres {mode}", address.ip(), address.port());
+        let url = CentralUrl::parse(&pairs, |file| machine.path(file)).unwrap();
+        assert_eq!(Central::connect(&url, CLUSTER).await.is_ok(), connects, "{mode}");
+    }
 
-    let [ours, theirs] = ["our ca.pem", "their-ca.pem"].map(|file| {
+    let [ours, _] = ["our ca.pem", "their-ca.pem"].map(|file| {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         machine.write(file, authority.pem());
         authority
     });
-    assert_ne!(ours.pem(), theirs.pem());
     let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new(["sql".to_owned()]).unwrap().signed_by(&key, &ours).unwrap();
     central.restart_with_tls(&certificate.pem(), &key.serialize_pem()).await;

@@ -9,7 +9,7 @@ use localdb_node::node::{HealthStatus, engine_options, sync_options};
 use localdb_node::sync::{Replicator, generate_key};
 
 use crate::harness::{
-    CLUSTER, KEY, Machine, PATIENCE, Pair, Postgres, artifact, converged, deployment, eventually,
+    CLUSTER, KEY, Link, Machine, PATIENCE, Pair, Postgres, artifact, converged, deployment, eventually,
     random_bytes,
 };
 
@@ -201,4 +201,34 @@ async fn a_broken_key_file_does_not_replace_a_working_key() {
 
     pair.first.write("sync-key", KEY);
     eventually(|| pair.first.reasons(), Vec::is_empty).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_has_not_yet_heard_of_newer_deployments_does_not_bring_back_a_pruned_one() {
+    let central = Postgres::new().await;
+    let first = central.publish(b"first").await;
+    let link = Link::to(central.address).await;
+    let mut pair = Pair::new();
+    pair.first.set("central.url", central.url());
+    pair.second.set("central.url", Postgres::url_at(link.address));
+    pair.start().await;
+    pair.first.wait_until_cached(&[first]).await;
+    pair.second.wait_until_cached(&[first]).await;
+    pair.assert_converged(&TABLES).await;
+    let writes = pair.second.db().changes().borrow().writes;
+
+    // Two deployments reach the second node in one round, while its own link to central is silent.
+    link.black_hole();
+    let port = pair.first.config().local_db.sync_listen_port;
+    pair.first.stop().await.set("local_db.sync_listen_port", 0).start().await;
+    let second = central.publish(b"second").await;
+    pair.first.wait_until_cached(&[second, first]).await;
+    let third = central.publish(b"third").await;
+    pair.first.wait_until_cached(&[third, second]).await;
+    pair.first.stop().await.set("local_db.sync_listen_port", port).start().await;
+
+    let behind = pair.second.wait_for(|status| status.deployment.cached_generations == [third, second]).await;
+    pair.second.wait_for_reason("central_unreachable").await;
+    assert_eq!(behind.deployment.generation, Some(first), "a new deployment needs central");
+    assert_eq!(pair.second.db().changes().borrow().writes, writes);
 }

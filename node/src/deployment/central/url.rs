@@ -60,7 +60,13 @@ impl CentralUrl {
             None if binds => Check::Possession,
             None => Check::Nothing,
         };
-        let (mode, check) = match mode.as_deref() {
+        // The driver may have found a spelling that was not taken out, such as `sslmode = require`.
+        let left_in = match driver.get_ssl_mode() {
+            SslMode::Require => Some("require"),
+            SslMode::Disable => Some("disable"),
+            _ => None,
+        };
+        let (mode, check) = match mode.as_deref().or(left_in) {
             Some("disable") => (SslMode::Disable, Check::Nothing),
             None if unasked == Check::IssuerAndName => (SslMode::Require, unasked),
             None | Some("allow" | "prefer") => (SslMode::Prefer, unasked),
@@ -117,7 +123,7 @@ fn take_options<const N: usize>(text: &str, names: [&str; N]) -> (String, [Optio
     let mut values = [const { None }; N];
     let mut others = Vec::new();
     for option in options.split(separator) {
-        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let (name, value) = option.split_once('=').unwrap_or_default();
         match names.iter().position(|wanted| *wanted == name) {
             Some(index) if is_url => {
                 values[index] = Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into());

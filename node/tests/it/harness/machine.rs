@@ -73,8 +73,12 @@ impl Machine {
         Config::load(self.path("node.yaml")).unwrap()
     }
 
+    /// With no central to wait for, it also waits for the boot, so that a test's writes come after that.
     pub async fn start(&mut self) -> &mut Self {
-        self.node = Some(Node::start(self.config()).await.unwrap());
+        let config = self.config();
+        let has_central = config.central.url.is_some();
+        self.node = Some(Node::start(config).await.unwrap());
+        self.wait_for(|status| has_central || status.deployment.state != DeploymentState::Starting).await;
         self
     }
 
