@@ -47,8 +47,9 @@ impl Table {
         let set = join(settable.map(|column| format!("{0} = excluded.{0}", quote(&column.name))), ", ");
         Ok(Self {
             select: format!("SELECT {columns} FROM {table} WHERE {by_key}"),
+            // Without the alias, a table named `excluded` would be set to its own values.
             upsert: format!(
-                "INSERT INTO {table} ({columns}) VALUES ({parameters}) ON CONFLICT DO UPDATE SET {set}"
+                "INSERT INTO {table} AS target ({columns}) VALUES ({parameters}) ON CONFLICT DO UPDATE SET {set}"
             ),
             delete: format!("DELETE FROM {table} WHERE {by_key}"),
             id,
