@@ -74,7 +74,13 @@ impl Round {
     pub(super) fn reader(&self) -> BodyReader {
         let capacity = self.header.bytes.min(BUFFER_BYTES as u64) as usize;
         let source = BufReader::with_capacity(capacity, BodyAt { body: self.body.clone(), offset: 0 });
-        BodyReader { source, position: 0, length: self.header.bytes, buffer: Vec::new() }
+        BodyReader {
+            source,
+            position: 0,
+            length: self.header.bytes,
+            entries_left: self.header.entries,
+            buffer: Vec::new(),
+        }
     }
 }
 
@@ -218,13 +224,16 @@ pub(super) struct BodyReader {
     source: BufReader<BodyAt>,
     position: u64,
     length: u64,
+    entries_left: u64,
     buffer: Vec<u8>,
 }
 
 impl BodyReader {
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
-        if self.is_done() {
-            return Ok(None);
+        match (self.is_done(), self.entries_left) {
+            (true, 0) => return Ok(None),
+            (false, 1..) => self.entries_left -= 1,
+            _ => return Err(Error::Malformed("the body does not hold as many entries as its header says")),
         }
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.clear();
