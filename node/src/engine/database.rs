@@ -96,8 +96,7 @@ impl LocalDb {
             let state = self.shared.state.lock();
             (state.catalog.by_name(table).map(|table| table.id), state.stable.clone())
         };
-        let table_id = table_id
-            .ok_or_else(|| Error::Refused { table: table.into(), reason: "it is not registered".into() })?;
+        let table_id = table_id.ok_or_else(|| Error::unregistered(table))?;
         writer.transact(|connection| {
             let mut records = Records::prepare(connection)?;
             let held_by_peer = |key: &Vec<Value>| {

@@ -88,6 +88,10 @@ impl Error {
         }
     }
 
+    pub(super) fn unregistered(table: &str) -> Self {
+        Self::Refused { table: table.to_owned(), reason: "it is not registered".to_owned() }
+    }
+
     pub(super) fn io(operation: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { operation, path: path.to_owned(), cause }
     }

@@ -1,6 +1,6 @@
 //! Makes a table replicate.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::database::LocalDb;
 use super::error::{Error, Result};
@@ -43,9 +43,10 @@ impl LocalDb {
         let name = table.to_ascii_lowercase();
         self.shared.tidy(&*self.shared.exclusive()?)?;
         self.write(|transaction| {
-            let id =
-                transaction
-                    .query_one("SELECT id FROM localdb_tables WHERE name = ?", [&name], |row| row.get(0))?;
+            let id = transaction
+                .query_one("SELECT id FROM localdb_tables WHERE name = ?", [&name], |row| row.get(0))
+                .optional()?
+                .ok_or_else(|| Error::unregistered(table))?;
             let table = Table::inspect(transaction, id, &name)?;
             let (mut records, mut rows) = (Cursor::new(transaction, id), LiveRows::new(transaction, &table)?);
             while let Some((row, record)) = records.next()? {
