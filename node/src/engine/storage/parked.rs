@@ -83,7 +83,7 @@ pub fn read(connection: &Connection, table: &Table, row: &RowId, out: &mut Vec<u
     for column in &table.schema.columns {
         match names.iter().zip(&values).find(|(name, _)| **name == ValueRef::from(column.name.as_str())) {
             Some((_, &stored)) => value::push(out, stored),
-            None => table.push_default(connection, &column.name, out)?,
+            None => table.push_default(connection, column, out)?,
         }
     }
     Ok(true)

@@ -5,7 +5,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter}
 
 use super::{file, inspect};
 use crate::engine::error::{Error, Result};
-use crate::engine::schema::{Affinity, TableSchema};
+use crate::engine::schema::{Affinity, Column, TableSchema};
 use crate::engine::value;
 
 pub struct Table {
@@ -83,13 +83,23 @@ impl Table {
     }
 
     /// Encodes what `ADD COLUMN` gave the rows that were there before it.
-    pub fn push_default(&self, connection: &Connection, column: &str, out: &mut Vec<u8>) -> Result<()> {
-        let expression: String = connection.query_one(
+    pub fn push_default(&self, connection: &Connection, column: &Column, out: &mut Vec<u8>) -> Result<()> {
+        let default: String = connection.query_one(
             "SELECT coalesce(dflt_value, 'NULL') FROM pragma_table_xinfo(?, 'main') WHERE name = ? COLLATE NOCASE",
-            (self.name(), column),
+            (self.name(), &column.name),
             |row| row.get(0),
         )?;
-        Ok(connection.query_one(&format!("SELECT {expression}"), (), |row| {
+        // Only a real column converts its default as the table does, and takes a bare word for text.
+        let (model, affinity) = (Connection::open_in_memory()?, column.affinity);
+        let add_column = |default: &str| {
+            model.execute_batch(&format!("ALTER TABLE model ADD COLUMN added {affinity:?} DEFAULT {default}"))
+        };
+        model.execute_batch("CREATE TABLE model (first); INSERT INTO model VALUES (0)")?;
+        // An expression that is not constant can be added to an empty table only, so no row ever had it.
+        add_column(&default)
+            .or_else(|_| add_column(&format!("({default})")))
+            .or_else(|_| add_column("NULL"))?;
+        Ok(model.query_one("SELECT added FROM model", (), |row| {
             row.get_ref(0).map(|default| value::push(out, default))
         })?)
     }
