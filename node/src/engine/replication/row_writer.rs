@@ -122,6 +122,9 @@ impl RowWriter<'_> {
         use ErrorCode::{ConstraintViolation, TooBig, TypeMismatch, Unknown};
         let written = self.tables[place].in_table.write(&row.key, values);
         match (written, self.capture.take_rows_touched()) {
+            (Ok(true), _) if file::breaks_deferred_key(self.connection) => {
+                Ok(Some("a deferred FOREIGN KEY constraint failed".to_owned()))
+            }
             (Ok(true), 0 | 1) => Ok(None),
             (Ok(true), _) => Ok(Some(
                 "a trigger wrote to a replicated table; give that trigger WHEN localdb_is_local_write()"

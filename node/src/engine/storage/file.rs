@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, ffi};
 
 use crate::engine::error::{Error, Result};
 use crate::engine::options::Durability;
@@ -110,6 +110,23 @@ pub fn run(connection: &Connection, sql: &str) -> Result<()> {
 /// Runs a query whose result is one number.
 pub fn number(connection: &Connection, sql: &str) -> Result<i64> {
     Ok(connection.prepare_cached(sql)?.query_one((), |row| row.get(0))?)
+}
+
+/// Whether the open transaction breaks a deferred foreign key, so that it could not commit.
+#[expect(unsafe_code, reason = "neither rusqlite nor SQL can ask this short of scanning every table")]
+pub fn breaks_deferred_key(connection: &Connection) -> bool {
+    let (mut broken, mut unused) = (0, 0);
+    // SAFETY: the handle lives as long as the borrow, and the call only writes the two integers.
+    unsafe {
+        ffi::sqlite3_db_status(
+            connection.handle(),
+            ffi::SQLITE_DBSTATUS_DEFERRED_FKS,
+            &mut broken,
+            &mut unused,
+            0,
+        )
+    };
+    broken != 0
 }
 
 /// Copies what `source` sees to a new file, which appears whole or not at all.
