@@ -66,8 +66,7 @@ impl Writer {
             Some(batch) => batch,
             None => {
                 self.capture.begin(&self.connection)?;
-                let catalog =
-                    db.current_catalog(&self.connection).inspect_err(|_| roll_back(&self.connection))?;
+                let catalog = self.ready_catalog(db).inspect_err(|_| roll_back(&self.connection))?;
                 Batch { writes: 0, catalog, verdict: Arc::default() }
             }
         };
@@ -81,8 +80,19 @@ impl Writer {
         Ok(batch)
     }
 
+    /// The catalog for a new transaction, with capture ahead of any trigger that was created from outside.
+    fn ready_catalog(&self, db: &Shared) -> Result<Arc<Catalog>> {
+        let committed = db.current_catalog(&self.connection)?;
+        if !committed.overtaken {
+            return Ok(committed);
+        }
+        let (mut catalog, position) = (Catalog::load(&self.connection)?, db.state.lock().oplog.last);
+        catalog.put_capture_first(&self.connection, position)?;
+        Ok(Arc::new(catalog))
+    }
+
     /// Makes the write that has just run part of the batch.
-    fn keep(&mut self) -> Result<()> {
+    fn keep(&mut self, db: &Shared) -> Result<()> {
         let Some(batch) = self.batch.as_mut().filter(|_| !self.capture.transaction_lost(&self.connection))
         else {
             return Err(Error::Misuse(
@@ -97,7 +107,8 @@ impl Writer {
                 let reason = format!("it is registered, and after this write {reason}");
                 return Err(Error::Refused { table: table.clone(), reason });
             }
-            catalog.put_capture_first(&self.connection)?;
+            let position = db.state.lock().oplog.last;
+            catalog.put_capture_first(&self.connection, position)?;
         }
         if batch.writes > 0 {
             file::run(&self.connection, "RELEASE localdb_write")?;
@@ -159,7 +170,7 @@ impl LocalDb {
         let ran = panic::catch_unwind(AssertUnwindSafe(|| -> Result<_, E> {
             let verdict = writer.enter(db)?.verdict.clone();
             let value = work(&writer.connection)?;
-            writer.keep()?;
+            writer.keep(db)?;
             Ok((value, verdict))
         }));
         WRITING_TO.set(outer);

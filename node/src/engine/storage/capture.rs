@@ -11,6 +11,7 @@ use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
 use super::file;
+use super::oplog::{self, Change};
 use super::table::{Table, quote};
 use crate::engine::error::Result;
 use crate::engine::stamp::{Epoch, Hlc};
@@ -126,6 +127,24 @@ pub fn install_triggers(connection: &Connection, table: &Table) -> Result<()> {
              CREATE TRIGGER main.{trigger} AFTER {event} ON {table} WHEN localdb_only_the_engine_may_write()
              BEGIN {body} END"
         ))?;
+    }
+    Ok(())
+}
+
+/// Logs again each row changed after that oplog position whose last entry is wrong about it being there, as
+/// entries can be while the triggers are [`Triggers::Overtaken`].
+pub fn correct_entries(connection: &Connection, table: &Table, after: i64) -> Result<()> {
+    let last = oplog::newest(connection)?.map_or(0, |(position, _)| position);
+    let mut append =
+        connection.prepare(&format!("{APPEND} VALUES (localdb_hlc(), localdb_epoch(), ?, ?, ?)"))?;
+    let (mut rows, mut values) = (table.rows(connection), Vec::new());
+    for chunk in oplog::changes(connection, after, last) {
+        for Change { row, record, .. } in chunk?.into_iter().filter(|change| change.row.table_id == table.id)
+        {
+            if rows.read(&row.key, &mut values)? == record.deleted {
+                append.execute((table.id, &row.key, !record.deleted))?;
+            }
+        }
     }
     Ok(())
 }

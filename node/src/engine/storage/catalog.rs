@@ -16,17 +16,25 @@ pub struct Catalog {
     pub digest: SchemaDigest,
     /// Registered tables whose writes can no longer be trusted to be captured, each with the reason.
     pub broken: BTreeMap<String, String>,
-    version: i64,
+    /// Some table is [`Triggers::Overtaken`].
+    pub overtaken: bool,
+    version: Version,
 }
+
+/// Of the file's schema, and of the connection's temporary one.
+type Version = (i64, i64);
 
 impl Catalog {
     pub fn load(connection: &Connection) -> Result<Self> {
-        let (mut tables, mut broken) = (Vec::new(), BTreeMap::new());
+        let (mut tables, mut broken, mut overtaken) = (Vec::new(), BTreeMap::new(), false);
         let mut select = connection.prepare_cached("SELECT id, name FROM localdb_tables ORDER BY name")?;
         for registered in select.query_map((), |row| <(i64, String)>::try_from(row))? {
             let (id, name) = registered?;
-            let reason = match Table::inspect(connection, id, &name) {
-                Ok(table) if capture::triggers(connection, &table)? != Triggers::Missing => {
+            let inspected = Table::inspect(connection, id, &name)
+                .and_then(|table| Ok((capture::triggers(connection, &table)?, table)));
+            let reason = match inspected {
+                Ok((triggers, table)) if triggers != Triggers::Missing => {
+                    overtaken |= triggers == Triggers::Overtaken;
                     tables.push(table);
                     continue;
                 }
@@ -36,7 +44,13 @@ impl Catalog {
             };
             broken.insert(name, reason);
         }
-        Ok(Self { digest: schema_of(&tables).digest(), tables, broken, version: version(connection)? })
+        Ok(Self {
+            digest: schema_of(&tables).digest(),
+            tables,
+            broken,
+            overtaken,
+            version: version(connection)?,
+        })
     }
 
     /// The catalog as it is now, if any connection has changed the schema since this one was loaded.
@@ -44,14 +58,16 @@ impl Catalog {
         (version(connection)? != self.version).then(|| Self::load(connection)).transpose()
     }
 
-    /// Puts the capture triggers ahead of the user's again. See [`Triggers::Overtaken`].
-    pub fn put_capture_first(&mut self, connection: &Connection) -> Result<()> {
+    /// Puts the capture triggers ahead of the user's again, and mends what the open transaction, which began
+    /// at oplog position `committed`, has logged meanwhile. See [`Triggers::Overtaken`].
+    pub fn put_capture_first(&mut self, connection: &Connection, committed: i64) -> Result<()> {
         for table in &self.tables {
             if capture::triggers(connection, table)? == Triggers::Overtaken {
                 capture::install_triggers(connection, table)?;
+                capture::correct_entries(connection, table, committed)?;
             }
         }
-        self.version = version(connection)?;
+        (self.overtaken, self.version) = (false, version(connection)?);
         Ok(())
     }
 
@@ -85,6 +101,9 @@ fn schema_of(tables: &[Table]) -> Schema {
     Schema { tables: tables.iter().map(|table| table.schema.clone()).collect() }
 }
 
-fn version(connection: &Connection) -> Result<i64> {
-    file::number(connection, "PRAGMA schema_version")
+fn version(connection: &Connection) -> Result<Version> {
+    Ok((
+        file::number(connection, "PRAGMA schema_version")?,
+        file::number(connection, "PRAGMA temp.schema_version")?,
+    ))
 }
