@@ -1,0 +1,231 @@
+//! The user's own triggers and constraints, and the parking of what they refuse.
+
+use localdb_node::engine::rusqlite::types::Value;
+use localdb_node::engine::{Extent, Outcome};
+
+use crate::node::{NO_ROWS, Node, pair, sync};
+
+/// Deletes each row as soon as it is inserted, so capture must have logged the insert first.
+const DISCARD: &str = "TRIGGER discard AFTER INSERT ON tags WHEN NEW.value = 'junk'
+    BEGIN DELETE FROM tags WHERE name = NEW.name; END";
+
+fn refuse_bad_values(node: &Node, timing: &str, action: &str) {
+    node.run(&format!(
+        "CREATE TABLE journal (name);
+         CREATE TRIGGER picky {timing} INSERT ON tags WHEN NEW.value = 'bad'
+         BEGIN INSERT INTO journal VALUES (NEW.name); {action}; END"
+    ));
+}
+
+#[test]
+fn a_refused_row_is_parked_and_the_rest_of_the_round_applies() {
+    for (timing, action, reason) in [
+        ("BEFORE", "SELECT RAISE(ABORT, 'no')", "no"),
+        ("AFTER", "SELECT RAISE(FAIL, 'no')", "no"),
+        ("AFTER", "SELECT RAISE(ROLLBACK, 'no')", "no"),
+        ("BEFORE", "SELECT RAISE(IGNORE)", "ignored"),
+        ("AFTER", "SELECT abs(-9223372036854775808)", "overflow"),
+        ("AFTER", "UPDATE tags SET value = 'good' WHERE name = NEW.name", "replicated table"),
+        ("AFTER", "DELETE FROM tags WHERE name = NEW.name", "replicated table"),
+        ("BEFORE", "INSERT INTO tags VALUES (NEW.name || '2', 0)", "replicated table"),
+        (
+            "AFTER",
+            "UPDATE tags SET value = 0 WHERE name = NEW.name; SELECT RAISE(IGNORE)",
+            "replicated table",
+        ),
+    ] {
+        let (a, b) = pair();
+        refuse_bad_values(&b, timing, action);
+        a.run("INSERT INTO tags VALUES ('a', 1), ('b', 'bad'), ('c', 3), ('d', 'bad')");
+        sync(&a, &b);
+
+        assert_eq!(b.tags(), ["'a' 1", "'c' 3"], "{action}");
+        assert_eq!((b.stats().parked_rows, b.count("journal"), a.count("tags")), (2, 0, 4), "{action}");
+        let parked = &b.parked().unwrap()[0];
+        assert_eq!((parked.table.as_str(), &parked.key[..]), ("tags", &[Value::Text("b".into())][..]));
+        assert!(parked.error.contains(reason), "{action}: {}", parked.error);
+
+        assert_eq!(b.retry_parked().unwrap(), 0);
+        b.run("DROP TRIGGER picky");
+        assert_eq!((b.retry_parked().unwrap(), b.stats().parked_rows), (2, 0));
+        assert_eq!(b.tags(), a.tags());
+    }
+}
+
+#[test]
+fn a_parked_row_survives_a_restart_and_a_full_round_back() {
+    let (a, mut b) = pair();
+    refuse_bad_values(&b, "BEFORE", "SELECT RAISE(ABORT, 'no')");
+    a.run("INSERT INTO tags VALUES ('x', 'bad')");
+    b.pull(&a);
+    b.restart();
+    assert_eq!(b.stats().parked_rows, 1);
+
+    let wiped = Node::with_tags(|_| ());
+    a.pull_extent(&b, Extent::Full);
+    wiped.pull(&b);
+    assert_eq!([a.tags(), wiped.tags()], [["'x' 'bad'"]; 2]);
+}
+
+#[test]
+fn a_later_write_from_either_node_discards_the_parked_one() {
+    let (a, b) = pair();
+    refuse_bad_values(&b, "BEFORE", "SELECT RAISE(ABORT, 'no')");
+    a.run("INSERT INTO tags VALUES ('x', 'bad'), ('y', 'bad'), ('z', 'bad')");
+    sync(&a, &b);
+    a.run("UPDATE tags SET value = 1 WHERE name = 'x'; DELETE FROM tags WHERE name = 'y'");
+    b.run("INSERT INTO tags VALUES ('z', 3)");
+    sync(&a, &b);
+    assert_eq!(b.parked().unwrap(), []);
+    assert_eq!([a.tags(), b.tags()], [["'x' 1", "'z' 3"]; 2]);
+}
+
+#[test]
+fn a_parked_row_takes_an_added_column_as_the_table_would() {
+    let (a, b) = pair();
+    refuse_bad_values(&b, "BEFORE", "SELECT RAISE(ABORT, 'no')");
+    a.run("INSERT INTO tags VALUES ('x', 'bad')");
+    sync(&a, &b);
+    let defaults = [
+        "1",
+        "1.0",
+        "1.5",
+        "'2'",
+        "'2.0'",
+        "'word'",
+        "x'31'",
+        "NULL",
+        "-3",
+        "true",
+        "(4)",
+        "word",
+        "(CAST(5 AS TEXT))",
+    ];
+    for (number, kind) in ["REAL", "TEXT", "INTEGER", "BLOB"].into_iter().enumerate() {
+        for (place, default) in defaults.into_iter().enumerate() {
+            let statement = format!("ALTER TABLE tags ADD COLUMN c{number}_{place} {kind} DEFAULT {default}");
+            a.run(&statement);
+            b.run(&statement);
+            assert_eq!(a.digest(), b.digest(), "{statement}");
+        }
+    }
+}
+
+#[test]
+fn a_delete_that_a_local_foreign_key_forbids_is_parked() {
+    for timing in ["", "DEFERRABLE INITIALLY DEFERRED"] {
+        let (a, b) = pair();
+        a.run("INSERT INTO tags VALUES ('used', 1), ('unused', 2)");
+        sync(&a, &b);
+        b.run(&format!("CREATE TABLE uses (tag REFERENCES tags {timing}); INSERT INTO uses VALUES ('used')"));
+        a.run("DELETE FROM tags");
+        sync(&a, &b);
+        assert_eq!(b.tags(), ["'used' 1"]);
+        assert!(b.parked().unwrap()[0].deleted);
+
+        b.run("DELETE FROM uses");
+        assert_eq!(b.retry_parked().unwrap(), 1);
+        assert_eq!(b.tags(), NO_ROWS);
+    }
+}
+
+#[test]
+fn a_busy_file_parks_nothing_and_the_round_goes_in_later() {
+    let (a, b) = pair();
+    a.run("INSERT INTO tags VALUES ('x', 1)");
+    let round = a.serve(&b, Extent::Needed).unwrap();
+    b.run("PRAGMA busy_timeout = 10");
+    let outsider = b.outsider();
+    outsider.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(b.link_to(&a).apply(&round).unwrap_err().to_string().contains("locked"));
+
+    drop(outsider);
+    assert_eq!(b.link_to(&a).apply(&round).unwrap(), Outcome::Applied { rows_changed: 1 });
+    assert_eq!(b.stats().parked_rows, 0);
+}
+
+#[test]
+fn a_full_disk_parks_nothing_and_the_round_goes_in_later() {
+    let (a, b) = pair();
+    a.insert_many("tag", 100, "zeroblob(5000)");
+    let round = a.serve(&b, Extent::Needed).unwrap();
+    b.run("PRAGMA max_page_count = 50");
+    assert!(b.link_to(&a).apply(&round).unwrap_err().is_disk_full());
+    assert_eq!((b.count("tags"), b.stats().parked_rows, b.seen().highest()), (0, 0, 0));
+
+    b.run("PRAGMA max_page_count = 5000");
+    assert_eq!(b.link_to(&a).apply(&round).unwrap(), Outcome::Applied { rows_changed: 100 });
+}
+
+#[test]
+fn a_local_table_kept_by_triggers_counts_the_rows_of_both_nodes() {
+    let (a, b) = pair();
+    b.run(
+        "CREATE TABLE total (n); INSERT INTO total VALUES (0);
+         CREATE TRIGGER up AFTER INSERT ON tags BEGIN UPDATE total SET n = n + 1; END;
+         CREATE TRIGGER down AFTER DELETE ON tags BEGIN UPDATE total SET n = n - 1; END;
+         INSERT INTO tags VALUES ('own', 0); REPLACE INTO tags VALUES ('own', 1)",
+    );
+    a.insert_many("tag", 5, "n");
+    sync(&a, &b);
+    a.run("UPDATE tags SET value = 9; DELETE FROM tags WHERE name = 'tag1'");
+    sync(&a, &b);
+    assert_eq!(b.rows("SELECT n FROM total"), ["5"]);
+}
+
+#[test]
+fn a_trigger_for_local_writes_only_may_write_replicated_tables() {
+    let (a, b) = pair();
+    for node in [&a, &b] {
+        node.run(
+            "CREATE TRIGGER double AFTER INSERT ON tags WHEN localdb_is_local_write()
+             BEGIN UPDATE tags SET value = value * 2 WHERE name = NEW.name; END",
+        );
+    }
+    a.run("INSERT INTO tags VALUES ('x', 21)");
+    sync(&a, &b);
+    assert_eq!(b.tags(), ["'x' 42"]);
+}
+
+#[test]
+fn a_trigger_that_stops_the_statement_cannot_hide_the_row() {
+    for action in ["SELECT RAISE(FAIL, 'stop')", "SELECT RAISE(IGNORE)"] {
+        let (a, b) = pair();
+        refuse_bad_values(&a, "AFTER", action);
+        a.write(|tx| anyhow::Ok(tx.execute_batch("INSERT INTO tags VALUES ('x', 'bad')").is_ok())).unwrap();
+        sync(&a, &b);
+        assert_eq!(b.tags(), ["'x' 'bad'"]);
+    }
+}
+
+#[test]
+fn capture_runs_first_however_a_trigger_was_created() {
+    let ways: [fn(&mut Node); 4] = [
+        |a| a.run(&format!("CREATE {DISCARD}")),
+        |a| a.run(&format!("CREATE {DISCARD}; INSERT INTO tags VALUES ('same write', 'junk')")),
+        |a| a.outsider().execute_batch(&format!("CREATE {DISCARD}")).unwrap(),
+        |a| {
+            a.outsider().execute_batch(&format!("CREATE {DISCARD}")).unwrap();
+            a.restart();
+        },
+    ];
+    for create in ways {
+        let (mut a, b) = pair();
+        create(&mut a);
+        a.run("INSERT INTO tags VALUES ('x', 'junk'), ('y', 1)");
+        sync(&a, &b);
+        assert_eq!(b.tags(), ["'y' 1"]);
+    }
+}
+
+#[test]
+fn a_temporary_trigger_on_a_replicated_table_is_refused() {
+    let (a, _) = pair();
+    for statement in
+        [format!("CREATE TEMP {DISCARD}"), format!("CREATE {DISCARD}").replace("discard", "temp.discard")]
+    {
+        assert!(a.execute_batch(&statement).unwrap_err().to_string().contains("TEMP trigger"));
+    }
+    a.run("INSERT INTO tags VALUES ('x', 'junk')");
+    assert_eq!(a.count("tags"), 1);
+}
