@@ -5,6 +5,7 @@
 --   VALUES (...) RETURNING generation;
 
 BEGIN;
+SET LOCAL client_min_messages = warning;
 
 CREATE TABLE IF NOT EXISTS deployment (
     cluster_id    text        NOT NULL,
