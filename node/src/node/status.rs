@@ -1,5 +1,6 @@
 //! The node's state in one value, which `/v1/status`, health, metrics and the `status` command all show.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Driver, Parts};
@@ -13,6 +14,8 @@ pub struct Status {
     pub node: String,
     pub cluster_id: String,
     pub version: String,
+    /// The node's wall clock.
+    pub time: Timestamp,
     /// What the node is configured to be.
     pub roles: Vec<NodeRole>,
     /// Its place in the pair now.
@@ -67,6 +70,7 @@ impl Parts {
             node: node.name.clone(),
             cluster_id: node.cluster_id.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
+            time: Timestamp::now(),
             roles: node.roles.clone(),
             role: Role::Unknown,
             health: self.health(),
