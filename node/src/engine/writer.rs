@@ -4,7 +4,6 @@
 //! last one in commits for all, so a burst of writes costs one sync.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -34,7 +33,7 @@ pub struct Writer {
     pub hlc: Hlc,
     batch: Option<Batch>,
     /// Declared last, so that it is released only after the connection has closed.
-    _file_lock: File,
+    _file_lock: file::FileLock,
 }
 
 /// The writes in the open transaction.
@@ -47,7 +46,7 @@ struct Batch {
 type Verdict = OnceLock<Result<(), Arc<Error>>>;
 
 impl Writer {
-    pub fn new(connection: Connection, capture: Arc<Capture>, hlc: Hlc, file_lock: File) -> Self {
+    pub fn new(connection: Connection, capture: Arc<Capture>, hlc: Hlc, file_lock: file::FileLock) -> Self {
         Self { connection, capture, hlc, batch: None, _file_lock: file_lock }
     }
 

@@ -22,9 +22,18 @@ const CACHED_STATEMENTS: usize = 256;
 /// A log of up to this size is reused in place, which makes for cheaper syncs than growing it again.
 const IDLE_LOG_BYTES: u64 = 8 << 20;
 
+pub struct FileLock(File);
+
+impl Drop for FileLock {
+    /// Closing is not enough: a child process that is being spawned has the descriptor too.
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
+}
+
 /// Creates the file if need be, and locks it for as long as the returned handle lives.
 /// The path comes back with links resolved, so that two names for one file share one lock.
-pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
+pub fn claim(path: &Path) -> Result<(PathBuf, FileLock)> {
     let path = std::path::absolute(path).map_err(Error::io("resolve", path))?;
     let folder = folder_of(&path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::io("create", folder))?;
@@ -38,7 +47,7 @@ pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
     let lock_path = with_suffix(&path, ".lock");
     let lock = private_file(&lock_path)?;
     match lock.try_lock() {
-        Ok(()) => Ok((path, lock)),
+        Ok(()) => Ok((path, FileLock(lock))),
         Err(TryLockError::WouldBlock) => Err(Error::Locked { path }),
         Err(TryLockError::Error(cause)) => Err(Error::io("lock", &lock_path)(cause)),
     }
