@@ -60,7 +60,7 @@ pub enum Fault {
         #[arg(long, value_name = "BYTES", default_value_t = 0)]
         leave: u64,
     },
-    /// Make every write of a node fail
+    /// Make every commit of a node fail
     IoError { node: Service },
     /// Make the historian misbehave
     #[command(subcommand)]

@@ -126,14 +126,6 @@ impl Node {
         self.submit(Method::POST, path, body).await
     }
 
-    /// The node's wall clock, to the second, from the `Date` of an answer.
-    pub(super) async fn clock(&self) -> Result<Timestamp> {
-        let response =
-            self.request(Method::GET, "/healthz")?.send().await.map_err(|error| self.silent(error))?;
-        let date = response.headers().get("date").map(|date| date.as_bytes()).unwrap_or_default();
-        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).map_err(|error| self.problem(error))
-    }
-
     async fn submit(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
         let action = format!("{method} {path} {body}");
         self.record(EventKind::Operation, action, self.exchange(self.request(method, path)?.json(body))).await

@@ -11,6 +11,8 @@ use crate::{EventKind, Node, Result, wait_until};
 pub(super) const BALLAST_FILE: &str = "rig-ballast";
 /// More than this free, and the volume is taken to be the host's own disk.
 const LARGEST_BALLAST_BYTES: u64 = 2 << 30;
+/// No commit fits, but a small artifact does, so the error can reach SQLite by way of a deployment.
+const BROKEN_FILE_SIZE_BYTES: &str = "4096";
 
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 const FAKETIME_LIBRARY: &str = "/etc/libfaketimeMT.so.1";
@@ -61,10 +63,12 @@ impl Node {
     }
 
     async fn confirm_skew(&self, seconds: i64) -> Result<()> {
-        let skew = || async { Ok(self.clock().await?.as_second() - Timestamp::now().as_second()) };
-        // `Date` is cut to the second, and the server reuses it for up to another.
-        let seen =
-            wait_until("the clock has moved", BITE_DEADLINE, skew, |skew| (skew - seconds).abs() <= 2).await;
+        let skew = || async {
+            let time = self.status().await?.time;
+            Ok(time.duration_since(Timestamp::now()).as_secs_f64())
+        };
+        let is_set = |skew: &f64| (skew - seconds as f64).abs() < 0.5;
+        let seen = wait_until("the clock has moved", BITE_DEADLINE, skew, is_set).await;
         let fault =
             format!("setting the clock of {} to {seconds:+} s (a static binary ignores it)", self.service);
         seen.map(drop).map_err(|error| error.into_no_effect(fault))
@@ -113,10 +117,10 @@ impl Node {
             .to_owned())
     }
 
-    /// Makes every write to a file fail, until [`Node::mend_io`] or the next start.
+    /// Makes every write past the first 4 KiB of a file fail, until [`Node::mend_io`] or the next start.
     pub async fn break_io(&self) -> Result<()> {
         self.afflict(Affliction::Io);
-        self.record(EventKind::Fault, "break I/O", self.limit_file_size("0")).await
+        self.record(EventKind::Fault, "break I/O", self.limit_file_size(BROKEN_FILE_SIZE_BYTES)).await
     }
 
     pub async fn mend_io(&self) -> Result<()> {

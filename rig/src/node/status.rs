@@ -11,6 +11,8 @@ pub struct Status {
     pub node: String,
     pub cluster_id: String,
     pub version: String,
+    /// By the node's own clock.
+    pub time: jiff::Timestamp,
     pub role: String,
     pub health: Health,
     pub sync: SyncStatus,

@@ -52,7 +52,7 @@ pub async fn the_clock_and_the_disk_can_be_broken_and_healed() -> Result<()> {
     let node = rig.node(B1);
 
     node.break_io().await?;
-    let published = rig.central().publish(SITE_B, Artifact::random(MIB)).await?;
+    let published = rig.central().publish(SITE_B, Artifact::random(1000)).await?;
     node.wait_until_logged("disk I/O error").await?;
     node.mend_io().await?;
     node.wait_until_cached(&published).await?;
