@@ -152,7 +152,7 @@ impl Rig {
             }
         };
         let outcome = match wait_until(&format!("{service} answers"), PATIENCE, exit_code, |_| true).await {
-            Ok(None) => Ok(()),
+            Ok(None) => self.node(service).confirm_skew().await,
             Ok(Some(code)) => Err(Error::NodeExited {
                 node: service,
                 code,

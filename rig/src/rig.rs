@@ -39,6 +39,8 @@ pub(crate) struct State {
     pub earlier_logs: BTreeMap<Service, String>,
     /// Stopped by the rig, so a request certainly cannot reach them.
     pub halted: BTreeSet<Service>,
+    /// Clock offsets in seconds, of nodes that have not run since they were set.
+    pub unconfirmed_skews: BTreeMap<Service, i64>,
     /// What `heal` may have to undo.
     pub afflictions: BTreeSet<(Service, Affliction)>,
 }

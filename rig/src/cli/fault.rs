@@ -50,9 +50,9 @@ pub enum Fault {
     /// Set a node's wall clock wrong; the first time, this restarts it
     Skew {
         node: Service,
-        /// Such as 2h or -10m
-        #[arg(allow_hyphen_values = true)]
-        offset: jiff::SignedDuration,
+        /// Such as 2h, 30d or -10m
+        #[arg(allow_hyphen_values = true, value_parser = parse_offset_seconds)]
+        offset: i64,
     },
     /// Fill a node's disk
     FillDisk {
@@ -138,13 +138,18 @@ impl Fault {
             Self::Delay { ends, delay } => link(ends).delay(delay).await?,
             Self::RateLimit { ends, bytes_per_second } => link(ends).rate_limit(bytes_per_second).await?,
             Self::CutAfter { ends, bytes } => link(ends).cut_after(bytes).await?,
-            Self::Skew { node: service, offset } => node(service)?.skew_clock(offset.as_secs()).await?,
+            Self::Skew { node: service, offset } => node(service)?.skew_clock(offset).await?,
             Self::FillDisk { node: service, leave } => node(service)?.fill_disk(leave).await?,
             Self::IoError { node: service } => node(service)?.break_io().await?,
             Self::Historian(misbehaviour) => rig.historian().behave(misbehaviour.into()).await?,
         }
         Ok(())
     }
+}
+
+fn parse_offset_seconds(text: &str) -> Result<i64> {
+    let seconds = i64::try_from(humantime::parse_duration(text.trim_start_matches(['+', '-']))?.as_secs())?;
+    Ok(if text.starts_with('-') { -seconds } else { seconds })
 }
 
 async fn restart_around(node: &Node, work: impl Future<Output = localdb_rig::Result<()>>) -> Result<()> {

@@ -31,8 +31,8 @@ impl Historian {
         let script = Script { first, then };
         let kind = if script == Script::default() { EventKind::Heal } else { EventKind::Fault };
         let action = match script.first.as_slice() {
-            [] => format!("historian: {:?}", script.then),
-            first => format!("historian: {first:?}, then {:?}", script.then),
+            [] => format!("behaviour: {:?}", script.then),
+            first => format!("behaviour: {first:?}, then {:?}", script.then),
         };
         let work = async {
             let request = CLIENT.put(self.rig.url(HISTORIAN, "/")?).json(&script);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use crate::docker::Files;
 use crate::error::confirm;
 use crate::wait::BITE_DEADLINE;
-use crate::{EventKind, Node, Result, wait_until};
+use crate::{EventKind, Node, Result, RunState, wait_until};
 
 pub(super) const BALLAST_FILE: &str = "rig-ballast";
 /// More than this free, and the volume is taken to be the host's own disk.
@@ -41,13 +41,12 @@ impl Node {
                 files.insert(PRELOAD_LIST.to_owned(), format!("{FAKETIME_LIBRARY}\n").into_bytes());
             }
             self.install(files).await?;
-            if !self.is_running().await? {
-                return Ok(());
+            self.rig.state().unconfirmed_skews.insert(self.service, seconds);
+            match self.run_state().await? {
+                RunState::Running | RunState::Paused if !loaded => self.restart().await,
+                RunState::Running => self.confirm_skew().await,
+                _ => Ok(()),
             }
-            if !loaded {
-                self.restart().await?;
-            }
-            self.confirm_skew(seconds).await
         };
         self.record(kind, format!("set the clock to {seconds:+} s"), work).await
     }
@@ -62,7 +61,9 @@ impl Node {
         Ok(library.context("the base image has no libfaketime")?)
     }
 
-    async fn confirm_skew(&self, seconds: i64) -> Result<()> {
+    /// Also called after each start, for a clock that was set while the node could not answer.
+    pub(crate) async fn confirm_skew(&self) -> Result<()> {
+        let Some(seconds) = self.rig.state().unconfirmed_skews.remove(&self.service) else { return Ok(()) };
         let skew = || async {
             let time = self.status().await?.time;
             Ok(time.duration_since(Timestamp::now()).as_secs_f64())

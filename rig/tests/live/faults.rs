@@ -60,6 +60,10 @@ pub async fn the_clock_and_the_disk_can_be_broken_and_healed() -> Result<()> {
     // The first restarts the node, and the second does not. Each confirms the node's clock.
     node.skew_clock(86_400).await?;
     node.skew_clock(-3600).await?;
+    node.stop().await?;
+    node.skew_clock(600).await?;
+    node.start().await?;
+    assert!(node.status().await?.time > jiff::Timestamp::now());
     node.fill_disk(0).await?;
     assert!(node.disk_free_bytes().await? < MIB as u64);
 
