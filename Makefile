@@ -3,7 +3,7 @@
 #
 #   make gate PROFILE=dev ARGS="convergence wrong_key"
 
-gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down: PROFILE ?= release
+gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down soak: PROFILE ?= release
 test controls: PROFILE ?= dev
 
 BUILD = cargo build --locked --workspace --bins --profile $(PROFILE)
@@ -12,7 +12,8 @@ BIN = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PRO
 RIG = $(or $(wildcard $(BIN)/localdb-rig),$(wildcard $(dir $(BIN))debug/localdb-rig),\
 	cargo run --locked --quiet --bin localdb-rig --)
 
-.PHONY: help gate test controls lint rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down
+.PHONY: help gate test controls lint soak mutants
+.PHONY: rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile
@@ -37,6 +38,15 @@ controls: ## Sabotage each check, and require it to fail
 lint: ## Check formatting, and run clippy with warnings as errors
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+soak: TRACES ?= 100000
+soak: SEED ?= 0
+soak: ## Simulate TRACES fault traces against the engine, from SEED on
+	LOCALDB_TRACES=$(TRACES) LOCALDB_FIRST_SEED=$(SEED) \
+		cargo test --locked --workspace --profile $(PROFILE) --test engine random_traces -- --nocapture
+
+mutants: ## Take each rule out of a copy of the engine, and require the simulation to notice
+	scripts/mutants.py $(ARGS)
 
 rig-up: ## Start the whole rig and leave it running
 	@scripts/setup.sh rig
