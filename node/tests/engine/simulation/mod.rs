@@ -71,7 +71,7 @@ fn a_request_that_crossed_a_round_costs_no_full_round() {
 
 #[test]
 fn a_tombstone_stays_while_an_older_write_is_on_its_way() {
-    holds(&["A put x, B put x, A del x, A hop, A hop, B pull, B pull, A prune, A hop"]);
+    holds(&[trace::OLDER_WRITE_IN_FLIGHT]);
 }
 
 #[test]
@@ -86,22 +86,19 @@ fn a_key_that_a_full_round_lacks_was_deleted() {
 
 #[test]
 fn a_delta_names_a_key_whose_tombstone_was_pruned() {
-    holds(&[
-        "B put x, A pull, A del x, A forget",
-        "A put x, B pull, B backup 1, A del x, A tidy, B pull, B pull, B restore 1, A prune, B pull",
-    ]);
+    holds(&["B put x, A pull, A del x, A forget", trace::PRUNED_KEY_IN_DELTA]);
 }
 
 #[test]
 fn a_clock_far_ahead_is_adopted() {
-    holds(&["A skew 30, A put x, A del x, B pull, B put x"]);
+    holds(&["A skew 30, A put x, A del x, B pull, B put x", "A skew 30, A put x, A del x, B clone, B put x"]);
 }
 
 #[test]
 fn the_audit_mends_what_a_forgotten_tombstone_left() {
     holds(&[
         "A put x, B hop, B hop, B put x, A pull, B del x, B forget, B hop",
-        "B put x, B backup 1, A put x, B pull, B backup 2, A del x, A forget, B restore 1, A pull, B restore 2",
+        trace::FORGOTTEN_TOMBSTONE,
         "B put x, B backup 1, A put x, B pull, A del x, B backup 2, A forget, B restore 1, A pull, B restore 2",
     ]);
 }

@@ -9,21 +9,30 @@ use rand::{RngExt, SeedableRng};
 const STEPS: usize = 40;
 pub const NODE_NAMES: [&str; 2] = ["A", "B"];
 
-/// Faults come in groups, each of which a trace has or lacks, so that none drowns out the others.
-const FAULTS: [&[&str]; 10] = [
+/// Faults come in groups, of which a trace has only a few, so that none drowns out the others.
+const FAULTS: [&[&str]; 11] = [
     &["crash", "restart"],
     &["tidy"],
     &["audit"],
     &["flood"],
     &["prune"],
+    &["prune", "tidy"],
     &["skew"],
     &["abort"],
     &["widen"],
     &["drip", "redial"],
-    &["refuse", "allow", "retry"],
+    &["refuse", "refuse", "allow", "retry"],
 ];
 /// After one of these a node may know less than it did, which relaxes one promise.
 const LOSSES: [&[&str]; 4] = [&["backup", "restore"], &["wipe"], &["clone"], &["forget"]];
+
+// Orderings that chance all but never finds. Some random traces are one of these with other steps in between.
+pub const OLDER_WRITE_IN_FLIGHT: &str =
+    "A put x, B put x, A del x, A hop, A hop, B pull, B pull, A prune, A hop";
+pub const PRUNED_KEY_IN_DELTA: &str =
+    "A put x, B pull, B backup 1, A del x, A tidy, B pull, B pull, B restore 1, A prune, B pull";
+pub const FORGOTTEN_TOMBSTONE: &str =
+    "B put x, B backup 1, A put x, B pull, B backup 2, A del x, A forget, B restore 1, A pull, B restore 2";
 
 #[derive(Clone)]
 pub struct Trace(pub Vec<Step>);
@@ -55,24 +64,30 @@ impl Trace {
         }
         bag.extend(vec!["pull"; pick(random, &[1, 4, 12])]);
         bag.extend(vec!["hop"; pick(random, &[4, 24])]);
-        let losses = if random.random_bool(0.5) { &LOSSES[..] } else { &[] };
-        for group in FAULTS.iter().chain(losses) {
-            bag.extend(group.repeat(pick(random, &[0, 0, 1, 3])));
+        let (faults, losses) = (pick(random, &[1, 2, 3, 6]), pick(random, &[0, 0, 1, 2, 3]));
+        for (groups, count) in [(&FAULTS[..], faults), (&LOSSES, losses)] {
+            for _ in 0..count {
+                bag.extend(pick(random, groups).repeat(pick(random, &[1, 3, 5])));
+            }
         }
         if random.random_ratio(1, 500) {
             bag.push("big");
         }
 
         let keys = pick(random, &["x", "xy", "xz", "xyz"]).as_bytes();
-        let step = |_| {
-            let verb = pick(random, &bag);
-            Step {
-                node: random.random_range(0..2),
-                verb: verb.into(),
-                argument: argument(random, verb, keys),
+        let (mut trace, steps) = match random.random_ratio(1, 6) {
+            true => {
+                let rare = pick(random, &[OLDER_WRITE_IN_FLIGHT, PRUNED_KEY_IN_DELTA, FORGOTTEN_TOMBSTONE]);
+                (Self::parse(rare), random.random_range(1..10))
             }
+            false => (Self(Vec::new()), STEPS),
         };
-        Self((0..STEPS).map(step).collect())
+        for _ in 0..steps {
+            let (node, verb) = (random.random_range(0..2), pick(random, &bag));
+            let step = Step { node, verb: verb.into(), argument: argument(random, verb, keys) };
+            trace.0.insert(random.random_range(0..=trace.0.len()), step);
+        }
+        trace
     }
 
     /// Leaves out steps for as long as the rest still fails.
