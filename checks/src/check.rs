@@ -1,0 +1,148 @@
+//! What a check is.
+
+use anyhow::Context;
+use futures::future::LocalBoxFuture;
+use localdb_rig::{Plan, Result, Rig};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::verdict::{Judgement, Objection};
+
+/// Whether this trial is the check itself or its control.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Check,
+    Control,
+}
+
+impl Mode {
+    pub fn is_control(self) -> bool {
+        self == Self::Control
+    }
+}
+
+/// A sabotage under which a check's judge must fail, which shows that it can.
+#[derive(Debug, Clone, Copy)]
+pub struct Control {
+    pub sabotage: &'static str,
+    /// The clause on which the judge must fail. Failing on another is not good enough.
+    pub breaks: &'static str,
+}
+
+pub(crate) trait Check: 'static {
+    const NAME: &str;
+    const PROMISE: &str;
+    /// What the scenario does and what the judge compares, for someone who will not read the code.
+    const METHOD: &str;
+    const CONTROL: Control;
+    /// The control of last resort, where no live sabotage exists. The report says that it was used.
+    const ALTER_EVIDENCE: Option<fn(&mut Self::Evidence)> = None;
+
+    type Evidence: Serialize + DeserializeOwned;
+
+    fn plan(mode: Mode) -> Plan;
+
+    /// Acts and records. Its waits should also end on what a sabotaged node does, so that the judge
+    /// decides, and at once; a wait that runs out fails the check, but never passes a control.
+    async fn scenario(rig: &Rig, mode: Mode) -> Result<Self::Evidence>;
+
+    fn judge(evidence: &Self::Evidence) -> Judgement;
+
+    /// Whether the scenario provokes I/O errors, which otherwise fail any check.
+    fn injects_io_errors(_mode: Mode) -> bool {
+        false
+    }
+}
+
+/// A check with its evidence as JSON, so that one list can hold them all. The judge therefore sees
+/// exactly what is saved.
+#[derive(Debug)]
+pub struct Entry {
+    pub name: &'static str,
+    pub promise: &'static str,
+    pub method: &'static str,
+    pub control: Control,
+    pub control_alters_evidence: bool,
+    pub plan: fn(Mode) -> Plan,
+    pub scenario: fn(&Rig, Mode) -> LocalBoxFuture<'_, Result<Value>>,
+    pub judge: fn(&Value) -> Judgement,
+    pub injects_io_errors: fn(Mode) -> bool,
+}
+
+impl Entry {
+    pub(crate) const fn of<C: Check>() -> Self {
+        Self {
+            name: C::NAME,
+            promise: C::PROMISE,
+            method: C::METHOD,
+            control: C::CONTROL,
+            control_alters_evidence: C::ALTER_EVIDENCE.is_some(),
+            plan: C::plan,
+            scenario: |rig, mode| Box::pin(async move { record::<C>(C::scenario(rig, mode).await?, mode) }),
+            judge: judge::<C>,
+            injects_io_errors: C::injects_io_errors,
+        }
+    }
+}
+
+fn record<C: Check>(mut evidence: C::Evidence, mode: Mode) -> Result<Value> {
+    if let (Mode::Control, Some(alter)) = (mode, C::ALTER_EVIDENCE) {
+        alter(&mut evidence);
+    }
+    Ok(serde_json::to_value(evidence).context("cannot record the evidence")?)
+}
+
+fn judge<C: Check>(recorded: &Value) -> Judgement {
+    let evidence = serde::Deserialize::deserialize(recorded)
+        .map_err(|error| Objection::Inconclusive(format!("the evidence cannot be read: {error}")))?;
+    C::judge(&evidence)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::verdict::{broken, is_inconclusive, require};
+
+    struct NothingLost;
+
+    impl Check for NothingLost {
+        const NAME: &str = "nothing_lost";
+        const PROMISE: &str = "Nothing is lost.";
+        const METHOD: &str = "Counts the losses.";
+        const CONTROL: Control = Control { sabotage: "A loss is added to the count.", breaks: "no loss" };
+        const ALTER_EVIDENCE: Option<fn(&mut u32)> = Some(|lost| *lost += 1);
+
+        type Evidence = u32;
+
+        fn plan(_: Mode) -> Plan {
+            Plan::new([])
+        }
+
+        async fn scenario(_: &Rig, _: Mode) -> Result<u32> {
+            Ok(0)
+        }
+
+        fn judge(lost: &u32) -> Judgement {
+            require!(*lost == 0, "no loss", "{lost} lost");
+            Ok("none lost".into())
+        }
+    }
+
+    const ENTRY: Entry = Entry::of::<NothingLost>();
+
+    #[test]
+    fn evidence_is_altered_for_the_control_alone_and_the_entry_says_so() {
+        let judged = |mode| (ENTRY.judge)(&record::<NothingLost>(0, mode).unwrap());
+        assert_eq!(judged(Mode::Check), Ok("none lost".into()));
+        assert_eq!(broken(judged(Mode::Control)), "no loss");
+        const { assert!(ENTRY.control_alters_evidence) };
+    }
+
+    #[test]
+    fn unreadable_evidence_is_never_a_pass() {
+        assert!(is_inconclusive((ENTRY.judge)(&json!("none"))));
+    }
+}

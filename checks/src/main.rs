@@ -1,0 +1,90 @@
+//! `localdb-gate`: runs the live checks and gives a verdict.
+
+use std::io::{IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use localdb_checks::check::Mode;
+use localdb_checks::report::{Decision, folder};
+use localdb_checks::runner::{Run, Subject};
+use localdb_checks::{catalogue, registry};
+use tracing_subscriber::EnvFilter;
+
+/// Runs the live checks against real nodes in containers, and gives a verdict.
+#[derive(Parser)]
+#[command(name = "localdb-gate", version)]
+enum Command {
+    /// Run checks. Exits 0 if all passed, 1 if one failed, 2 if it could not tell
+    Run(RunArguments),
+    /// List the checks and what each promises
+    List,
+    /// Say what a check promises, how it finds out, and how its control shows that it can fail
+    Explain { name: String },
+}
+
+#[derive(Args)]
+struct RunArguments {
+    /// The checks to run. Only a run of them all can accept a build [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Also run each check's control: a sabotage that the check must notice
+    #[arg(long)]
+    controls: bool,
+    /// Run the controls without the checks
+    #[arg(long, conflicts_with = "controls")]
+    only_controls: bool,
+    /// The folder for report.json and the evidence. It must not hold an earlier run [default: out/gate-TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// How many rigs run at once [default: two a processor, at most 8]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,localdb_rig=info".into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run(arguments).await.map(Decision::exit_code),
+        Command::List => print(&catalogue::list()),
+        Command::Explain { name } => {
+            registry::find(&name).and_then(|check| print(&catalogue::explain(check)))
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        eprintln!("localdb-gate: {error:#}");
+        Decision::Inconclusive.exit_code()
+    }))
+}
+
+fn print(text: &str) -> Result<u8> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+async fn run(arguments: RunArguments) -> Result<Decision> {
+    let checks = registry::select(&arguments.names)?;
+    let modes = match (arguments.controls, arguments.only_controls) {
+        (_, true) => vec![Mode::Control],
+        (true, _) => vec![Mode::Check, Mode::Control],
+        _ => vec![Mode::Check],
+    };
+    let folder = match &arguments.out {
+        Some(named) => folder::claim(named)?,
+        None => folder::create_under(Path::new("out"), "gate")?,
+    };
+    // A check spends most of its time waiting.
+    let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let jobs = arguments.jobs.map_or((2 * processors).min(8), NonZeroUsize::get);
+    Run { checks, modes, subject: Subject::default(), folder, jobs }.execute().await
+}

@@ -1,0 +1,75 @@
+//! `localdb-gate` as a user meets it, as far as that needs no container.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use localdb_checks::catalogue;
+use localdb_checks::registry::CHECKS;
+
+/// Runs the gate in `folder` with no engine to reach, and returns its exit code and all that it printed.
+fn gate(folder: &Path, arguments: &[&str]) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_localdb-gate"))
+        .args(arguments)
+        .current_dir(folder)
+        .env("DOCKER_HOST", format!("unix://{}", folder.join("no-engine.sock").display()))
+        .output()
+        .unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn list_and_explain_tell_what_a_check_promises() {
+    let folder = tempfile::tempdir().unwrap();
+    let (code, listed) = gate(folder.path(), &["list"]);
+    assert_eq!((code, listed.lines().count()), (0, CHECKS.len()));
+
+    let (code, explained) = gate(folder.path(), &["explain", CHECKS[0].name]);
+    assert_eq!(code, 0);
+    assert!(
+        explained.contains(CHECKS[0].promise) && explained.contains(CHECKS[0].control.sabotage),
+        "{explained}"
+    );
+}
+
+#[test]
+fn a_mistyped_name_runs_nothing_and_suggests_the_right_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (code, printed) = gate(folder.path(), &["run", "metrics", "wrong-key"]);
+    assert_eq!(code, 2);
+    assert!(printed.contains("the nearest is wrong_key"), "{printed}");
+    assert!(!folder.path().join("out").exists());
+}
+
+#[test]
+fn with_no_engine_the_gate_cannot_tell_and_its_report_is_never_overwritten() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = || fs::read_to_string(folder.path().join("plant 7/report.json")).unwrap();
+
+    let (code, printed) = gate(folder.path(), &["run", "--out", "plant 7"]);
+    assert_eq!(code, 2);
+    assert!(printed.contains("INCONCLUSIVE") && printed.contains("Docker"), "{printed}");
+    let first = report();
+    assert!(!first.contains("\"pass\""), "{first}");
+
+    let (code, printed) = gate(folder.path(), &["run", "--out", "plant 7"]);
+    assert_eq!(code, 2);
+    assert!(printed.contains("already holds a run"), "{printed}");
+    assert_eq!(report(), first);
+}
+
+#[test]
+fn the_docs_describe_the_registry() {
+    const MARK: &str = "<!-- The rest of this page is generated from the registry. -->\n\n";
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/checks.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let (written, generated) = page.split_once(MARK).expect("the page has lost its mark");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(&path, format!("{written}{MARK}{}", catalogue::markdown())).unwrap();
+    } else {
+        assert!(
+            generated == catalogue::markdown(),
+            "docs/checks.md is out of date; run this test with UPDATE_DOCS=1"
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! Every check in the registry as a test, for `cargo test` and `cargo nextest run`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use libtest_mimic::{Arguments, Trial};
+use localdb_checks::check::{Entry, Mode};
+use localdb_checks::registry::CHECKS;
+use localdb_checks::report::folder;
+use localdb_checks::runner::{Subject, trial};
+use localdb_checks::verdict::Verdict;
+use tokio::runtime::Runtime;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("cannot start a runtime"));
+
+/// The folder for this process's evidence, once there are an engine and fresh binaries to run.
+static PREPARED: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
+    RUNTIME.block_on(localdb_rig::engine_available())?;
+    build_binaries()?;
+    folder::create_under(&workspace().join("out"), "test")
+});
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let ignored =
+        reason_to_ignore().inspect(|reason| eprintln!("The live checks are ignored: {reason}")).is_some();
+    let tests = CHECKS.iter().map(|check| {
+        Trial::test(check.name, || run(check).map_err(|error| format!("{error:#}").into()))
+            .with_ignored_flag(ignored)
+    });
+    libtest_mimic::run(&arguments, tests.collect()).exit_code()
+}
+
+/// Decided before anything is listed, since nextest would count a skip at run time as a pass.
+fn reason_to_ignore() -> Option<localdb_rig::Error> {
+    let is_set = |name| env::var(name).is_ok_and(|value| !matches!(value.as_str(), "" | "0" | "false"));
+    if is_set("LOCALDB_REQUIRE_DOCKER") || is_set("CI") {
+        return None;
+    }
+    RUNTIME.block_on(localdb_rig::engine_available()).err()
+}
+
+fn run(check: &Entry) -> Result<()> {
+    let folder = PREPARED.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    let trial = RUNTIME.block_on(trial::run(check, Mode::Check, &Subject::default(), folder));
+    let evidence = folder.join(trial.evidence.unwrap_or_default());
+    let finding = trial.finding;
+    ensure!(
+        finding.verdict == Verdict::Pass,
+        "{}: {finding}\nEvidence: {}",
+        finding.verdict,
+        evidence.display()
+    );
+    Ok(())
+}
+
+/// Cargo does not know that this target needs the other packages' binaries, and would leave stale ones.
+fn build_binaries() -> Result<()> {
+    let executable = env::current_exe()?;
+    let profile =
+        executable.ancestors().nth(2).and_then(Path::file_name).context("not in a target folder")?;
+    let mut cargo = Command::new(env!("CARGO"));
+    // Naming this target keeps the features of a test build, so what is fresh is not built again.
+    cargo.args(["build", "--quiet", "--workspace", "--bins", "--test", "live"]).current_dir(workspace());
+    cargo
+        .arg("--target-dir")
+        .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().context("no target folder")?);
+    if profile != "debug" {
+        cargo.arg("--profile").arg(profile);
+    }
+    // Some build scripts watch the variables that cargo sets for a test, and would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo.output().context("cannot run cargo to build the node")?;
+    ensure!(output.status.success(), "cannot build the node:\n{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is in a workspace")
+}
