@@ -1,11 +1,14 @@
 //! A SQLite database that a redundant pair of plant servers replicates, and the node built on it.
 
+pub mod alarms;
 pub mod commands;
 pub mod concern;
 pub mod config;
 pub mod crypto;
 pub mod deployment;
 pub mod engine;
+pub mod gate;
+pub mod historian;
 pub mod http;
 pub mod node;
 pub mod sync;

@@ -1,0 +1,190 @@
+//! Clients for the plant historian, over gRPC or plain HTTP.
+//!
+//! Both reduce whatever happens on the wire to one of three things: an [`Outcome`] for each event,
+//! a refusal of the batch as it is, or an outage. Anything in doubt is an outage, because that is
+//! the only answer that can neither lose an event nor give up on one.
+
+mod grpc;
+mod http;
+mod trust;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use ::http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use futures::future::BoxFuture;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+pub use grpc::proto;
+pub use proto::Event;
+
+/// A longer reply is an outage.
+pub const MAX_REPLY_BYTES: usize = 4_000_000;
+const MAX_REASON_CHARS: usize = 500;
+
+/// The historian's answer for one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ack,
+    Retry(String),
+    Permanent(String),
+}
+
+/// Why a batch got no outcomes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The historian will never take this batch as it is; it may take part of it.
+    #[error("{0}")]
+    Refused(String),
+    /// Nothing is known about the events, not even that they were not stored.
+    #[error("{0}")]
+    Outage(String),
+}
+
+/// Exactly one outcome for each event, in order, or a failure of the whole batch.
+pub type Reply = Result<Vec<Outcome>, Failure>;
+
+/// Where the sink delivers to.
+pub trait Historian: Send + Sync + 'static {
+    fn write(&self, events: Vec<Event>) -> BoxFuture<'_, Reply>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Grpc,
+    Http,
+}
+
+#[derive(Clone, Debug)]
+pub struct HistorianOptions {
+    pub protocol: Protocol,
+    /// An `http://` or `https://` address.
+    pub endpoint: Url,
+    pub api_key: Option<SecretString>,
+    /// A PEM file to trust in place of the system's certificates.
+    pub ca_certificate: Option<PathBuf>,
+    /// Covers a whole call, from connecting to the last byte of the reply.
+    pub call_timeout: Duration,
+    pub node_name: String,
+}
+
+/// Options from which no client can be made.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("{0} has a character that an HTTP header cannot carry")]
+    Header(&'static str),
+    #[error("cannot use the CA certificate {}: {problem}", path.display())]
+    Certificate { path: PathBuf, problem: String },
+    #[error("cannot set up the historian client: {0}")]
+    Client(String),
+}
+
+/// A [`Historian`] on the network. It sets itself up and connects when first used, so a missing
+/// certificate is an outage like any other, during which alarms are still stored.
+pub struct Client {
+    options: HistorianOptions,
+    wire: OnceLock<Wire>,
+}
+
+enum Wire {
+    Grpc(grpc::Client),
+    Http(http::Client),
+}
+
+impl Client {
+    pub fn new(options: HistorianOptions) -> Self {
+        Self { options, wire: OnceLock::new() }
+    }
+
+    /// Finds what is wrong with the options, without connecting. Needs a Tokio runtime.
+    pub fn check(&self) -> Result<(), SetupError> {
+        self.wire().map(drop)
+    }
+
+    fn wire(&self) -> Result<&Wire, SetupError> {
+        if let Some(wire) = self.wire.get() {
+            return Ok(wire);
+        }
+        let options = &self.options;
+        let (headers, roots) = (headers(options)?, trust::roots(options)?);
+        let wire = match options.protocol {
+            Protocol::Grpc => Wire::Grpc(grpc::Client::new(options, headers, roots)?),
+            Protocol::Http => Wire::Http(http::Client::new(options, headers, roots)?),
+        };
+        Ok(self.wire.get_or_init(|| wire))
+    }
+
+    async fn call(&self, events: Vec<Event>) -> Reply {
+        let wire = self.wire().map_err(|error| Failure::Outage(error.to_string()))?;
+        let patience = self.options.call_timeout;
+        let sent = events.len();
+        let call = async {
+            match wire {
+                Wire::Grpc(client) => client.write(events).await,
+                Wire::Http(client) => client.write(events).await,
+            }
+        };
+        let outcomes = tokio::time::timeout(patience, call).await.map_err(|_| {
+            Failure::Outage(format!("no answer within {}", humantime::format_duration(patience)))
+        })??;
+        if outcomes.len() != sent {
+            return Err(Failure::Outage(format!("{} outcomes for {sent} events", outcomes.len())));
+        }
+        Ok(outcomes)
+    }
+
+    /// Makes the historian's words fit to store, replicate and log: one short line, with no echo
+    /// of the credential.
+    fn tidy(&self, reason: &str) -> String {
+        let key =
+            self.options.api_key.as_ref().map(ExposeSecret::expose_secret).filter(|key| !key.is_empty());
+        let reason = key.map_or_else(|| reason.to_owned(), |key| reason.replace(key, "[api_key]"));
+        reason
+            .trim()
+            .chars()
+            .take(MAX_REASON_CHARS)
+            .map(|c| if crate::text::is_unprintable(c) { ' ' } else { c })
+            .collect()
+    }
+}
+
+impl Historian for Client {
+    fn write(&self, events: Vec<Event>) -> BoxFuture<'_, Reply> {
+        let tidy_outcome = |outcome| match outcome {
+            Outcome::Ack => Outcome::Ack,
+            Outcome::Retry(reason) => Outcome::Retry(self.tidy(&reason)),
+            Outcome::Permanent(reason) => Outcome::Permanent(self.tidy(&reason)),
+        };
+        Box::pin(async move {
+            match self.call(events).await {
+                Ok(outcomes) => Ok(outcomes.into_iter().map(tidy_outcome).collect()),
+                Err(Failure::Refused(reason)) => Err(Failure::Refused(self.tidy(&reason))),
+                Err(Failure::Outage(reason)) => Err(Failure::Outage(self.tidy(&reason))),
+            }
+        })
+    }
+}
+
+fn headers(options: &HistorianOptions) -> Result<HeaderMap, SetupError> {
+    let mut headers = HeaderMap::new();
+    let name =
+        HeaderValue::try_from(&options.node_name).map_err(|_| SetupError::Header("the node's name"))?;
+    headers.insert("x-localdb-node", name);
+    if let Some(key) = &options.api_key {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.expose_secret()))
+            .map_err(|_| SetupError::Header("the historian's api_key"))?;
+        bearer.set_sensitive(true);
+        headers.insert(AUTHORIZATION, bearer);
+    }
+    Ok(headers)
+}
+
+/// The innermost cause is the one that an operator can act on, such as "Connection refused".
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    anyhow::Chain::new(error).last().unwrap_or(error).to_string()
+}
