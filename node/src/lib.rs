@@ -12,6 +12,7 @@ pub mod historian;
 pub mod http;
 pub mod node;
 pub mod sync;
+mod task;
 pub mod text;
 
 /// Compiles and runs the example in the library's manual.

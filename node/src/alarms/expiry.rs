@@ -6,9 +6,9 @@ use rusqlite::types::Value;
 use tokio::time::sleep;
 
 use super::error::{Result, SinkError};
-use super::sink::blocking;
 use super::time::Throttle;
 use super::{AlarmSink, dead, tables, time};
+use crate::task::blocking;
 
 const LEDGER_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 /// Finding what is old reads a whole table, which is cheaper than an index on every delivery.

@@ -146,17 +146,13 @@ fn concern(path: &Path, error: &anyhow::Error) -> Concern {
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
     if matches!(code, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)) {
         let message = format!("the legacy queue {} is in use, so it is not migrated yet", path.display());
-        Concern::degraded(
-            IN_USE,
-            message,
-            "Stop the program that has it open. It is then migrated by itself.",
-        )
+        Concern::degraded(IN_USE, message, "stop the program that has it open; it is then migrated by itself")
     } else {
         let message = format!("the legacy queue {}: {error:#}", path.display());
         Concern::degraded(
             "legacy_failed",
             message,
-            "Mend the file or its permissions and restart, or move it away.",
+            "mend the file or its permissions and restart, or move it away",
         )
     }
 }

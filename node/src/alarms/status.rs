@@ -199,28 +199,28 @@ impl AlarmSink {
             concerns.push(Concern::degraded(
                 "historian_failing",
                 format!("the historian has taken no alarm since {since:.0}: {error}"),
-                "Check the historian and the network to it. Alarms stay on disk, and go by themselves when it is back.",
+                "check the historian and the network to it; alarms stay on disk, and go by themselves when it is back",
             ));
         }
         if let Some(error) = &activity.drain_error {
             concerns.push(Concern::degraded(
                 "drain_failing",
                 format!("the drain cannot use the database: {error}"),
-                "Check the disk that holds the database. The drain keeps trying.",
+                "check the disk that holds the database; the drain keeps trying",
             ));
         }
         if status.dead > 0 {
             concerns.push(Concern::degraded(
                 "dead_letters",
                 format!("dead letters that the historian will not get until someone acts: {}", status.dead),
-                "See why with `dead list`, mend the cause, then `dead retry` or `dead discard`.",
+                "see why with `dead list`, mend the cause, then `dead retry` or `dead discard`",
             ));
         }
         if !status.enabled && status.pending > 0 && !self.shared.latch.position().replicated() {
             concerns.push(Concern::degraded(
                 "alarms_stranded",
                 format!("the sink is disabled, with alarms still pending: {}", status.pending),
-                "Set alarm_historian.enabled until the queue is empty.",
+                "set alarm_historian.enabled until the queue is empty",
             ));
         }
         concerns
@@ -245,7 +245,7 @@ impl AlarmSink {
             };
             let message = format!("the queue holds {} of {} alarms", status.pending, status.capacity);
             let advice = format!(
-                "Restore delivery, or raise alarm_historian.capacity. When it is full, {consequence}."
+                "restore delivery, or raise alarm_historian.capacity; when it is full, {consequence}"
             );
             concerns.push(graded(false, Concern::degraded("queue_full", message, advice)));
         }
@@ -255,7 +255,7 @@ impl AlarmSink {
         {
             let [available, reserve] = [space.available >> 20, space.reserve >> 20];
             let message = format!("the disk has {available} MiB free, and intake stops at {reserve} MiB");
-            let advice = "Free some space, or restore delivery. Intake resumes by itself.";
+            let advice = "free some space, or restore delivery; intake resumes by itself";
             concerns.push(graded(true, Concern::degraded("disk_full", message, advice)));
         }
         if let (Some(at), Some(from), Some(to)) = (evicted_at, status.evicted_from, status.evicted_to)
@@ -267,7 +267,7 @@ impl AlarmSink {
                     "the full queue has dropped {} alarms, enqueued from {from:.0} to {to:.0}",
                     status.evicted
                 ),
-                "Record that gap in the alarm history, and restore delivery.",
+                "record that gap in the alarm history, and restore delivery",
             ));
         }
         concerns

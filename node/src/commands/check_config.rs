@@ -7,7 +7,11 @@ use crate::config::{Config, ConfigError};
 use crate::text::serde_name;
 
 pub fn check(config: &Config, output: Output) -> anyhow::Result<()> {
-    let problems = config.problems();
+    let mut problems = config.problems();
+    let historian = crate::node::historian(config).filter(|_| config.node.is_driver());
+    problems.extend(
+        historian.and_then(|client| client.check().err()).map(|error| format!("alarm_historian: {error}")),
+    );
     if !problems.is_empty() {
         return Err(ConfigError { file: config.file.clone(), problem: problems.join("; ") }.into());
     }

@@ -49,7 +49,11 @@ impl<'a> Client<'a> {
 
     /// For routes that answer at once.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        let response = self.send(self.request(Method::GET, path)?.timeout(ANSWER_TIMEOUT)).await?;
+        self.call(self.request(Method::GET, path)?.timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        let response = self.send(request).await?;
         response
             .json()
             .await

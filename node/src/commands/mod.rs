@@ -1,12 +1,16 @@
 //! The `localdb-node` command line.
 
+mod alarms;
 mod check_config;
 mod client;
+mod dead;
+mod delivery;
 mod deploy;
 mod logging;
 mod output;
 mod run;
 mod status;
+mod upload;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -52,6 +56,16 @@ enum Command {
     /// Publish and list deployments in central SQL
     #[command(subcommand)]
     Deploy(deploy::Command),
+    /// Give the running node alarms
+    #[command(subcommand)]
+    Alarms(alarms::Command),
+    /// List, retry, export, import and discard the alarms that the drain gave up on
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Count what migrating the legacy alarm queue would do
+    Migrate(alarms::Migrate),
+    /// Move the Primary role to the other node, repeating no alarm
+    Switchover,
 }
 
 pub fn main() -> ExitCode {
@@ -89,6 +103,10 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::CheckConfig => check_config::check(&config()?, output)?,
         Command::Keygen => output::print(&generate_key())?,
         Command::Deploy(command) => command.run(config, output).await?,
+        Command::Alarms(command) => command.run(&config()?, output).await?,
+        Command::Dead(command) => command.run(&config()?, output).await?,
+        Command::Migrate(command) => command.run(&config()?, output)?,
+        Command::Switchover => alarms::switch_over(&config()?, output).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -41,7 +41,7 @@ pub fn print(text: &str) -> io::Result<()> {
 }
 
 /// JSON escapes the ASCII controls only, and terminals obey others too.
-fn printable_json(json: &str) -> String {
+pub fn printable_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
         if character != '\n' && crate::text::is_unprintable(character) {

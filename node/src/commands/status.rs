@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::client::Client;
+use super::delivery;
 use super::output::Output;
 use crate::concern::Concern;
 use crate::config::{Config, NodeRole};
 use crate::deployment::DeploymentStatus;
-use crate::node::{Health, Status};
+use crate::node::{Health, HealthStatus, Status, Summary};
 use crate::sync::SyncStatus;
 use crate::text::serde_name;
 
-type Line = [String; 2];
+pub type Line = [String; 2];
 
 pub async fn show(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let client = Client::new(config)?;
@@ -24,14 +25,19 @@ pub async fn show(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
             let whole: Value = client.get("/v1/status").await?;
             let status: Status = serde_json::from_value(whole.clone())?;
             output.show(&whole, describe(&status))?;
-            status.health
+            // A standby is healthy in itself while its Primary cannot deliver, but the pair is not.
+            let peer_is_stuck = status.peer.is_some_and(|peer| peer.alarms.failing_since.is_some());
+            match status.health.status {
+                HealthStatus::Healthy if peer_is_stuck => HealthStatus::Degraded,
+                own => own,
+            }
         }
-        Err(error) => show_down(config, &client, &error, output)?,
+        Err(error) => show_down(config, &client, &error, output)?.status,
     };
-    Ok(ExitCode::from(health.status as u8))
+    Ok(ExitCode::from(health as u8))
 }
 
-fn line(label: &str, text: impl Into<String>) -> Line {
+pub fn line(label: &str, text: impl Into<String>) -> Line {
     [label.into(), text.into()]
 }
 
@@ -41,8 +47,10 @@ fn describe(status: &Status) -> Vec<Line> {
     lines.extend(health(&status.health));
     if status.roles.contains(&NodeRole::Driver) {
         lines.push(line("Role", serde_name(&status.role)));
+        lines.extend(delivery::describe(status));
         lines.push(line("Sync", sync(&status.sync)));
         lines.extend(deployment(&status.deployment));
+        lines.extend(status.peer.iter().flat_map(peer));
     } else {
         lines.push(line("Role", "admin only, with no database"));
     }
@@ -55,6 +63,14 @@ fn health(health: &Health) -> Vec<Line> {
         .iter()
         .flat_map(|reason| [line("  why", &reason.message), line("  next", &reason.advice)]);
     std::iter::once(line("Health", serde_name(&health.status))).chain(reasons).collect()
+}
+
+fn peer(peer: &Summary) -> Vec<Line> {
+    let Summary { node, role, alarms, .. } = peer;
+    let mut lines = health(&peer.health);
+    lines[0] = line("Peer", format!("{node} is {role} and {}", serde_name(&peer.health.status)));
+    lines.push(line("  queue", delivery::queue(alarms)));
+    lines
 }
 
 fn sync(sync: &SyncStatus) -> String {
@@ -86,7 +102,7 @@ fn deployment(deployment: &DeploymentStatus) -> Vec<Line> {
     lines
 }
 
-/// Says what can be seen from outside. It does not open the database, which a hung node may still hold.
+/// Says what can be seen from outside. It leaves the database of a hung node alone.
 fn show_down(
     config: &Config,
     client: &Client,
@@ -119,7 +135,15 @@ fn show_down(
     if config.node.is_driver() {
         lines.push(line("Database", database(config)));
     }
-    output.show(&json!({ "node": name, "cluster_id": cluster_id, "health": report }), lines)?;
+    let mut whole = json!({ "node": name, "cluster_id": cluster_id, "health": report });
+    if config.node.is_driver() && error.is_connect() {
+        let (alarms, delivery) = delivery::describe_down(config);
+        lines.extend(delivery);
+        whole["alarms"] = json!(alarms.map(|alarms| json!({
+            "pending": alarms.pending, "dead": alarms.dead, "oldest_age_seconds": alarms.oldest_age_seconds,
+        })));
+    }
+    output.show(&whole, lines)?;
     Ok(report)
 }
 

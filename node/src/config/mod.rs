@@ -16,7 +16,10 @@ use url::Url;
 use self::document::Document;
 pub use self::document::KEYS;
 use self::settings::{Settings, read_text};
+pub use crate::alarms::WhenFull;
 use crate::deployment::CentralUrl;
+pub use crate::gate::Mode as RedundancyMode;
+pub use crate::historian::Protocol as HistorianProtocol;
 use crate::sync::{Keys, PeerAddress, Transport};
 
 /// The most that a configuration or a secret file may hold, also after aliases and references are expanded.
@@ -185,13 +188,6 @@ pub struct RedundancyConfig {
     pub failover_after: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RedundancyMode {
-    Auto,
-    External,
-}
-
 #[derive(Clone)]
 pub struct HistorianConfig {
     pub enabled: bool,
@@ -209,18 +205,4 @@ pub struct HistorianConfig {
     pub when_full: WhenFull,
     pub dead_letter_retention: Option<Duration>,
     pub legacy_database: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HistorianProtocol {
-    Grpc,
-    Http,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WhenFull {
-    Refuse,
-    EvictOldest,
 }

@@ -26,6 +26,7 @@ pub use self::status::{DeploymentCounters, DeploymentState, DeploymentStatus};
 use crate::concern::Concern;
 use crate::config::CentralConfig;
 use crate::engine::LocalDb;
+use crate::task::blocking;
 
 /// What names one activation of an artifact.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -76,15 +77,5 @@ impl Deployments {
 
     pub fn running(&self) -> Option<(Deployment, Artifact)> {
         self.0.borrow().running.clone()
-    }
-}
-
-/// Runs file or database work off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -109,7 +109,7 @@ impl Election {
         if !self.ballot.candidate.external {
             match link {
                 Link::Down { silent_for } => self.stand_alone(*silent_for),
-                Link::Opening if self.ballot.role == Role::Primary => self.ballot.role = Role::Secondary,
+                Link::Opening if self.ballot.role == Role::Primary => self.ballot.role = Role::Unknown,
                 Link::Opening => {}
                 Link::Up { peer, caught_up } => self.contest(peer, *caught_up),
             }
@@ -138,7 +138,7 @@ impl Election {
         let granted = self.ballot.claim.is_some_and(|claim| peer.yielded_to == Some((run, claim)));
         self.ballot.role = match self.ballot.role {
             _ if granted && caught_up => Role::Primary,
-            Role::Unknown if wins => Role::Unknown,
+            Role::Primary | Role::Unknown if wins => Role::Unknown,
             _ => Role::Secondary,
         };
 

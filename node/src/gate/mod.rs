@@ -84,6 +84,11 @@ impl Gate {
         self.latch.position()
     }
 
+    /// Wakes when the role changes.
+    pub fn watch(&self) -> watch::Receiver<Position> {
+        self.latch.watch()
+    }
+
     /// Takes a supervisor's snapshot of the role, which expires to unknown after `ttl`.
     pub async fn appoint(&self, role: Role, ttl: Duration) -> Result<(), GateError> {
         if self.options.mode != Mode::External {
@@ -119,22 +124,22 @@ impl Gate {
             (Role::Unknown, _) if self.options.mode == Mode::External => Concern::degraded(
                 "role_unknown",
                 "the role is unknown: no current snapshot from the supervisor, so this node sends no alarms",
-                "Check the supervisor that calls PUT /v1/redundancy. Alarms are stored meanwhile.",
+                "check the supervisor that calls PUT /v1/redundancy; alarms are stored meanwhile",
             ),
             (_, 0) if lasting && view.peer.is_some() => Concern::degraded(
                 "no_primary",
                 "neither node is Primary, so no alarms are sent",
                 match self.options.mode {
-                    Mode::External => "Have the supervisor name a Primary.",
+                    Mode::External => "have the supervisor name a Primary",
                     Mode::Auto => {
-                        "The next Primary is catching up. If sync is failing, mend that or stop one node."
+                        "the next Primary is catching up; if sync is failing, mend that or stop one node"
                     }
                 },
             ),
             (_, 2) if lasting => Concern::degraded(
                 "two_primaries",
                 "both nodes are Primary, so alarms may be sent twice",
-                "Have the supervisor name only one Primary.",
+                "have the supervisor name only one Primary",
             ),
             _ => return Vec::new(),
         };

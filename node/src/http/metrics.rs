@@ -12,6 +12,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
 
 use super::{ApiError, Shared};
+use crate::alarms::{AlarmStatus, DrainState};
 use crate::deployment::{DeploymentState, DeploymentStatus};
 use crate::node::Status;
 use crate::sync::SyncStatus;
@@ -21,7 +22,7 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 
 pub async fn scrape(State(parts): Shared) -> Result<impl IntoResponse, ApiError> {
     let mut registry = Registry::with_prefix("localdb");
-    registry.register_collector(Box::new(parts.status()));
+    registry.register_collector(Box::new(parts.read_status().await));
     let mut body = String::new();
     text::encode(&mut body, &registry).map_err(|_| {
         ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "cannot encode the metrics")
@@ -35,6 +36,7 @@ impl Collector for Status {
         series.one_of("build_info", "The node's version", "version", [(self.version.clone(), true)])?;
         series.gauge("health", "0 healthy, 1 degraded, 2 unhealthy", self.health.status as i64)?;
         sync(series, &self.sync)?;
+        alarms(series, &self.alarms)?;
         deployment(series, &self.deployment)
     }
 }
@@ -71,6 +73,31 @@ fn sync(series: &mut Series, sync: &SyncStatus) -> fmt::Result {
         ("sync_audits", "Comparisons of the two copies", counters.audits),
         ("sync_audit_mismatches", "Comparisons that found a difference", counters.audit_mismatches),
         ("sync_tombstones_pruned", "Tombstones pruned", counters.tombstones_pruned),
+    ])
+}
+
+fn alarms(series: &mut Series, alarms: &AlarmStatus) -> fmt::Result {
+    let open = matches!(alarms.drain_state, DrainState::Idle | DrainState::Draining | DrainState::BackingOff);
+    series.flag("alarms_gate_open", "This node is the one that sends alarms", open)?;
+    series.count("alarms_pending", "Alarms waiting for the historian", alarms.pending)?;
+    series.count("alarms_dead", "Dead letters", alarms.dead)?;
+    series.count("alarms_capacity", "The most pending alarms that intake allows", alarms.capacity)?;
+    let oldest = alarms.oldest_age_seconds.unwrap_or(0);
+    series.count("alarms_oldest_age_seconds", "How long the oldest pending alarm has waited", oldest)?;
+    series.count(
+        "alarms_backoff_seconds",
+        "The length of the drain's present wait",
+        alarms.backoff_seconds,
+    )?;
+    let counters = &alarms.counters;
+    series.counters([
+        ("alarms_stored", "Alarms that intake stored", counters.stored),
+        ("alarms_duplicates", "Alarms that intake already knew", counters.duplicates),
+        ("alarms_refused", "Valid alarms that intake would not store", counters.refused),
+        ("alarms_delivered", "Alarms that the historian acknowledged", counters.delivered),
+        ("alarms_dead_lettered", "Alarms that the drain gave up on", counters.dead_lettered),
+        ("alarms_failed_calls", "Calls to the historian that got nowhere", counters.failed_calls),
+        ("alarms_evicted", "Alarms dropped from the full queue, ever", alarms.evicted),
     ])
 }
 

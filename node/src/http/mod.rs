@@ -1,9 +1,11 @@
 //! The HTTP API. Everything under `/v1` needs the bearer token; health and metrics do not.
 
+mod alarms;
 mod auth;
 mod error;
 mod metrics;
 mod payload;
+mod redundancy;
 mod server;
 
 use std::sync::Arc;
@@ -17,8 +19,10 @@ use axum::{Json, Router, middleware};
 use secrecy::SecretString;
 use serde_json::json;
 
+pub use self::alarms::{DeadQuery, Discarded, Receipts};
 pub use self::error::{ApiError, ErrorBody};
 pub use self::payload::Payload;
+pub use self::redundancy::SwitchedOver;
 pub use self::server::{Limits, Server};
 use crate::node::{Driver, HealthStatus, Parts, Status};
 
@@ -28,6 +32,8 @@ pub fn routes(parts: Arc<Parts>, token: &SecretString) -> Router {
     let guarded = Router::new()
         .route("/status", get(status))
         .route("/deployment/artifact", get(artifact))
+        .merge(alarms::routes())
+        .merge(redundancy::routes())
         .fallback(no_such_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(auth::Token::new(token), auth::require));
@@ -43,7 +49,7 @@ pub fn routes(parts: Arc<Parts>, token: &SecretString) -> Router {
 }
 
 async fn status(State(parts): Shared) -> Json<Status> {
-    Json(parts.status())
+    Json(parts.read_status().await)
 }
 
 async fn artifact(State(parts): Shared) -> Result<Response, ApiError> {
@@ -60,13 +66,13 @@ async fn artifact(State(parts): Shared) -> Result<Response, ApiError> {
 }
 
 async fn ready(State(parts): Shared) -> impl IntoResponse {
-    let health = parts.health();
+    let health = parts.read_status().await.health;
     (ok_if(health.status != HealthStatus::Unhealthy), Json(health))
 }
 
 async fn active(State(parts): Shared) -> impl IntoResponse {
     let active = parts.may_drain();
-    (ok_if(active), Json(json!({ "active": active })))
+    (ok_if(active), Json(json!({ "active": active, "role": parts.role() })))
 }
 
 async fn no_such_route() -> ApiError {

@@ -1,7 +1,9 @@
 //! A running node: its parts, and the one function that starts them.
 
 mod keys;
+mod sink;
 mod status;
+mod summary;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,12 +15,18 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use self::keys::KeyWatch;
-pub use self::status::{Health, HealthStatus, Role, Status};
+pub use self::sink::historian;
+pub use self::status::{Health, HealthStatus, Status};
+pub use self::summary::Summary;
+use crate::alarms::{self, AlarmSink};
 use crate::config::Config;
 use crate::deployment::{Deployments, cache};
 use crate::engine::{self, LocalDb};
+pub use crate::gate::Role;
+use crate::gate::{Gate, Latch};
 use crate::http;
 use crate::sync::{Replicator, SyncOptions};
+use crate::task::blocking;
 
 /// How long each step of a shutdown may take. Cutting one short loses nothing that was acknowledged.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(1);
@@ -42,6 +50,8 @@ pub struct Driver {
     pub db: LocalDb,
     pub replicator: Replicator,
     pub deployments: Deployments,
+    pub sink: AlarmSink,
+    pub gate: Gate,
     keys: KeyWatch,
 }
 
@@ -73,6 +83,13 @@ impl Node {
             None => None,
         };
         let parts = Arc::new(Parts { config, driver });
+        if let Some(driver) = parts.driver.as_ref().filter(|_| parts.config.local_db.is_paired()) {
+            tasks.spawn(summary::announce_forever(
+                parts.clone(),
+                driver.replicator.clone(),
+                driver.gate.clone(),
+            ));
+        }
         let server =
             http::Server::start(listener, http::routes(parts.clone(), &token), http::Limits::default())?;
         let node = &parts.config.node;
@@ -103,6 +120,9 @@ impl Node {
     /// Lets requests under way finish, stops every part and frees the database, within a few seconds at most.
     pub async fn shutdown(mut self) {
         self.server.shutdown(SHUTDOWN_STEP).await;
+        if let Some(driver) = &self.parts.driver {
+            driver.stop_delivering().await;
+        }
         self.tasks.shutdown().await;
         if let Some(driver) = &self.parts.driver {
             let _ = timeout(SHUTDOWN_STEP * 2, driver.replicator.shutdown()).await;
@@ -117,7 +137,15 @@ impl Driver {
         for problem in config.local_db.keys.unreadable.iter().filter(|_| config.local_db.is_paired()) {
             tracing::warn!("{problem}");
         }
+        let latch = Latch::new(config.local_db.is_paired(), Role::Unknown);
+        let sink = blocking({
+            let (db, config, latch) = (db.clone(), config.clone(), latch.clone());
+            move || sink::open(db, &config, latch)
+        })
+        .await;
         let replicator = Replicator::start(db.clone(), sync_options(config)).await?;
+        let gate = Gate::start(sink::gate_options(config), latch, replicator.clone());
+        tasks.spawn(sink.clone().run());
         let (keys, watching) = KeyWatch::new(config, replicator.clone());
         if config.local_db.is_paired() {
             tasks.spawn(watching);
@@ -125,7 +153,20 @@ impl Driver {
         let (deployments, keeping) =
             Deployments::new(db.clone(), config.node.cluster_id.clone(), config.central.clone());
         tasks.spawn(keeping);
-        Ok(Self { db, replicator, deployments, keys })
+        Ok(Self { db, replicator, deployments, sink, gate, keys })
+    }
+
+    /// Gives the last acknowledgements a moment to reach the peer, which would otherwise send those alarms again.
+    async fn stop_delivering(&self) {
+        self.sink.shutdown().await;
+        self.gate.shutdown();
+        let unsent = || self.replicator.peer().borrow().connected && self.db.stats().backlog > 0;
+        let replicated = async {
+            while unsent() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let _ = timeout(SHUTDOWN_STEP, replicated).await;
     }
 }
 
@@ -138,7 +179,8 @@ fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
     })?;
     let prepare = || {
         db.execute_batch(cache::SCHEMA)?;
-        cache::TABLES.iter().try_for_each(|table| db.register(table))
+        alarms::create_tables(&db)?;
+        cache::TABLES.iter().chain(&alarms::TABLES).try_for_each(|table| db.register(table))
     };
     prepare()
         .inspect_err(|_| db.close())

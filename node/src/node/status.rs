@@ -1,13 +1,17 @@
 //! The node's state in one value, which `/v1/status`, health, metrics and the `status` command all show.
 
 use jiff::Timestamp;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Parts};
+use super::{Driver, Parts, Role, Summary};
+use crate::alarms::AlarmStatus;
 use crate::concern::{Concern, Severity};
 use crate::config::NodeRole;
 use crate::deployment::DeploymentStatus;
 use crate::sync::SyncStatus;
+use crate::task::blocking;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -22,16 +26,10 @@ pub struct Status {
     pub role: Role,
     pub health: Health,
     pub sync: SyncStatus,
+    pub alarms: AlarmStatus,
     pub deployment: DeploymentStatus,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Primary,
-    Secondary,
-    Detached,
-    Unknown,
+    /// What the connected peer last said of itself.
+    pub peer: Option<Summary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,37 +61,52 @@ impl Health {
 }
 
 impl Parts {
-    /// Takes the same time whatever the database holds, and never waits for it.
+    /// Takes the same time whatever the database holds. It reads two rows, and never waits for a writer.
     pub fn status(&self) -> Status {
         let (node, driver) = (&self.config.node, self.driver.as_ref());
+        let (alarms, concerns) = driver.map(Driver::alarms_and_concerns).unwrap_or_default();
         Status {
             node: node.name.clone(),
             cluster_id: node.cluster_id.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             time: Timestamp::now(),
             roles: node.roles.clone(),
-            role: Role::Unknown,
-            health: self.health(),
+            role: self.role(),
+            health: Health::new(concerns),
             sync: driver.map(|driver| driver.replicator.status()).unwrap_or_default(),
+            alarms,
             deployment: driver.map(|driver| driver.deployments.status()).unwrap_or_default(),
+            peer: driver.and_then(|driver| Summary::of_peer(&driver.replicator)),
         }
     }
 
-    pub fn health(&self) -> Health {
-        Health::new(self.driver.as_ref().map(Driver::concerns).unwrap_or_default())
+    /// [`status`](Self::status) for async callers, whose threads a slow disk must not hold.
+    pub async fn read_status(self: &Arc<Self>) -> Status {
+        let parts = self.clone();
+        blocking(move || parts.status()).await
     }
 
-    /// Whether this node may send alarms. One that replicates may not while its role is unknown.
+    pub fn role(&self) -> Role {
+        self.driver.as_ref().map_or(Role::Unknown, |driver| driver.gate.position().role)
+    }
+
+    /// Whether this node may send alarms.
     pub fn may_drain(&self) -> bool {
-        self.driver.is_some() && !self.config.local_db.is_paired()
+        self.driver.as_ref().is_some_and(|driver| driver.gate.position().may_drain())
     }
 }
 
 impl Driver {
-    fn concerns(&self) -> Vec<Concern> {
-        let mut concerns = self.replicator.concerns();
+    fn alarms_and_concerns(&self) -> (AlarmStatus, Vec<Concern>) {
+        let (alarms, mut concerns) = self.sink.status().unwrap_or_else(|error| {
+            let message = format!("cannot read the alarm queue: {error}");
+            let advice = "check the disk that holds the database, and the log";
+            (AlarmStatus::default(), vec![Concern::unhealthy("queue_unreadable", message, advice)])
+        });
+        concerns.extend(self.gate.concerns());
+        concerns.extend(self.replicator.concerns());
         concerns.extend(self.keys.concern());
         concerns.extend(self.deployments.concerns());
-        concerns
+        (alarms, concerns)
     }
 }

@@ -16,6 +16,8 @@ async fn exactly_these_tables_replicate() {
     let tables: Vec<_> =
         machine.db().tables().into_iter().map(|table| (table.name, table.key.join(", "))).collect();
     let expected = [
+        ("alarm_sf_delivered", "id"),
+        ("alarm_sf_events", "id"),
         ("deployment_artifacts", "cluster_id, generation, chunk_index"),
         ("deployment_pointer", "cluster_id, generation"),
     ];

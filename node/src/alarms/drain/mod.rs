@@ -13,10 +13,10 @@ use self::planner::{Fate, Plan, Planner, Verdict, ladder};
 use self::select::{Queued, Selection, StalledHead};
 use self::settle::Settlement;
 use super::error::{Result, SinkError};
-use super::sink::blocking;
 use super::{AlarmSink, DrainState, SinkOptions, time};
 use crate::engine::LocalDb;
 use crate::historian::{Event, Historian};
+use crate::task::blocking;
 
 /// What one turn of the drain did, and so when the next should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,7 +160,9 @@ impl AlarmSink {
         let arrangement = self.arrangement();
         let head = drain.stalled_head.take().filter(|(then, _)| *then == arrangement).map(|(_, head)| head);
         let db = db.clone();
-        let read = move || db.read(|connection| Ok(select::select(connection, &plan, head, time::now(&db))?));
+        let read = move || {
+            db.read(|connection| Result::<_>::Ok(select::select(connection, &plan, head, time::now(&db))?))
+        };
         let mut selection = blocking(read).await?;
         drain.stalled_head = selection.stalled_head.take().map(|head| (arrangement, head));
         Ok(selection)
