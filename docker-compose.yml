@@ -64,8 +64,8 @@ services:
   alarms:
     <<: *sealed
     image: localdb-rig
-    command: [localdb-rig, serve, alarms, "http://site-a-1:9000", "http://site-a-2:9000", "http://site-b-1:9000"]
-    depends_on: [site-a-1, site-a-2, site-b-1]
+    command: [localdb-rig, serve, alarms, "http://site-a-1:9000", "http://site-a-2:9000"]
+    depends_on: [site-a-1, site-a-2]
 
   # Probes from inside the network, and works on the volumes of stopped nodes.
   curl:

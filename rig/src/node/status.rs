@@ -16,7 +16,6 @@ pub struct Status {
     pub role: String,
     pub health: Health,
     pub sync: SyncStatus,
-    #[serde(default)]
     pub alarms: AlarmStatus,
     pub deployment: DeploymentStatus,
 }
