@@ -11,6 +11,8 @@ pub mod gate;
 pub mod historian;
 pub mod http;
 pub mod node;
+pub mod preflight;
+pub mod recovery;
 pub mod sync;
 mod task;
 pub mod text;

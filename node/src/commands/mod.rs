@@ -8,6 +8,9 @@ mod delivery;
 mod deploy;
 mod logging;
 mod output;
+mod preflight;
+mod recovery;
+mod replica;
 mod run;
 mod status;
 mod upload;
@@ -23,6 +26,7 @@ use clap::{Parser, Subcommand};
 use self::output::Output;
 use crate::config::Config;
 use crate::node::HealthStatus;
+use crate::recovery::{reseed, restore};
 use crate::sync::generate_key;
 use crate::text::{explain, printable};
 
@@ -66,12 +70,26 @@ enum Command {
     Migrate(alarms::Migrate),
     /// Move the Primary role to the other node, repeating no alarm
     Switchover,
+    /// Try this configuration on this host and against the other, changing nothing; exits 0 GO, 1 NO-GO, 3 not proven
+    Preflight(preflight::Preflight),
+    /// Compare the two copies by table; exits 0 equal, 1 different, 2 not compared
+    Verify,
+    /// See and retry the rows that sync set apart
+    #[command(subcommand)]
+    Rows(replica::Rows),
+    /// Copy the database to a new file, whether or not the node runs
+    Backup { file: PathBuf },
+    /// Set the stopped node's file aside for a backup, and take its undelivered alarms back in
+    Restore { file: PathBuf },
+    /// Set the stopped node's file aside for an empty one, and take its undelivered alarms back in
+    Reseed,
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let failure = match cli.command {
         Command::Status => ExitCode::from(HealthStatus::Unhealthy as u8),
+        Command::Verify => ExitCode::from(replica::NOT_COMPARED),
         _ => ExitCode::FAILURE,
     };
     execute(cli).unwrap_or_else(|error| {
@@ -99,6 +117,12 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let output = Output { json: cli.json };
     match cli.command {
         Command::Status => return status::show(&config()?, output).await,
+        Command::Preflight(command) => return command.run(&config()?, output).await,
+        Command::Verify => return replica::verify(&config()?, output).await,
+        Command::Rows(command) => return command.run(&config()?, output).await,
+        Command::Backup { file } => recovery::back_up(&config()?, &file, output)?,
+        Command::Restore { file } => recovery::report(&restore(&config()?, &file)?, output)?,
+        Command::Reseed => recovery::report(&reseed(&config()?)?, output)?,
         Command::Run => run::run(config()?).await?,
         Command::CheckConfig => check_config::check(&config()?, output)?,
         Command::Keygen => output::print(&generate_key())?,

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rusqlite::ErrorCode;
+use tokio::sync::watch;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -60,8 +61,20 @@ pub enum Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+        let error = Self::Sqlite(error);
+        if error.is_corrupt() {
+            CORRUPTION_REPORTS.send_replace(());
+        }
+        error
     }
+}
+
+/// An error does not say which file it is about, so this is one signal for the whole process.
+static CORRUPTION_REPORTS: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
+
+/// Wakes whenever SQLite has called some file corrupt, which is a reason to check one's own.
+pub fn corruption_reports() -> watch::Receiver<()> {
+    CORRUPTION_REPORTS.subscribe()
 }
 
 impl Error {

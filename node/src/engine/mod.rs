@@ -47,6 +47,7 @@
 
 mod database;
 mod error;
+pub mod offline;
 mod options;
 mod register;
 mod replication;
@@ -59,7 +60,7 @@ mod value;
 mod writer;
 
 pub use database::LocalDb;
-pub use error::{Error, Result};
+pub use error::{Error, Result, corruption_reports};
 pub use options::{Clock, Durability, Options};
 pub use replication::audit::{Audit, Digest, TableDigest};
 pub use replication::link::{Extent, Link, Outcome, Request};

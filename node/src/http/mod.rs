@@ -6,6 +6,7 @@ mod error;
 mod metrics;
 mod payload;
 mod redundancy;
+mod replica;
 mod server;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::alarms::{DeadQuery, Discarded, Receipts};
 pub use self::error::{ApiError, ErrorBody};
 pub use self::payload::Payload;
 pub use self::redundancy::SwitchedOver;
+pub use self::replica::{Parked, ParkedRetried, Quarantined, Verified};
 pub use self::server::{Limits, Server};
 use crate::node::{Driver, HealthStatus, Parts, Status};
 
@@ -34,6 +36,7 @@ pub fn routes(parts: Arc<Parts>, token: &SecretString) -> Router {
         .route("/deployment/artifact", get(artifact))
         .merge(alarms::routes())
         .merge(redundancy::routes())
+        .merge(replica::routes())
         .fallback(no_such_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(auth::Token::new(token), auth::require));

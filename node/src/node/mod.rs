@@ -25,6 +25,7 @@ use crate::engine::{self, LocalDb};
 pub use crate::gate::Role;
 use crate::gate::{Gate, Latch};
 use crate::http;
+use crate::recovery::{self, CORRUPTION_ADVICE, CorruptionWatch};
 use crate::sync::{Replicator, SyncOptions};
 use crate::task::blocking;
 
@@ -53,6 +54,7 @@ pub struct Driver {
     pub sink: AlarmSink,
     pub gate: Gate,
     keys: KeyWatch,
+    corruption: CorruptionWatch,
 }
 
 impl Node {
@@ -153,7 +155,9 @@ impl Driver {
         let (deployments, keeping) =
             Deployments::new(db.clone(), config.node.cluster_id.clone(), config.central.clone());
         tasks.spawn(keeping);
-        Ok(Self { db, replicator, deployments, sink, gate, keys })
+        let (corruption, checking) = CorruptionWatch::new(db.clone());
+        tasks.spawn(checking);
+        Ok(Self { db, replicator, deployments, sink, gate, keys, corruption })
     }
 
     /// Gives the last acknowledgements a moment to reach the peer, which would otherwise send those alarms again.
@@ -171,9 +175,12 @@ impl Driver {
 }
 
 /// Creates the tables and then registers them, before anything can write a row that would not replicate.
-fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
+pub(crate) fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
     let path = &config.local_db.path;
+    recovery::finish_interrupted(path)?;
+    let corrupt = |error| anyhow!("{} is corrupt ({error}); {CORRUPTION_ADVICE}", path.display());
     let db = LocalDb::open(path, engine_options(config)).map_err(|error| match error {
+        error if error.is_corrupt() => corrupt(error),
         engine::Error::Sqlite(_) => anyhow!("cannot open {}: {error}", path.display()),
         names_the_path => names_the_path.into(),
     })?;
@@ -182,9 +189,11 @@ fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
         alarms::create_tables(&db)?;
         cache::TABLES.iter().chain(&alarms::TABLES).try_for_each(|table| db.register(table))
     };
-    prepare()
-        .inspect_err(|_| db.close())
-        .with_context(|| format!("cannot prepare {}", db.path().display()))?;
+    prepare().inspect_err(|_| db.close()).map_err(|error| match error {
+        engine::Error::Damaged(_) => corrupt(error),
+        error if error.is_corrupt() => corrupt(error),
+        error => anyhow::Error::new(error).context(format!("cannot prepare {}", db.path().display())),
+    })?;
     Ok(db)
 }
 

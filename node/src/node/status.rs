@@ -103,6 +103,7 @@ impl Driver {
             let advice = "check the disk that holds the database, and the log";
             (AlarmStatus::default(), vec![Concern::unhealthy("queue_unreadable", message, advice)])
         });
+        concerns.extend(self.corruption.concern());
         concerns.extend(self.gate.concerns());
         concerns.extend(self.replicator.concerns());
         concerns.extend(self.keys.concern());

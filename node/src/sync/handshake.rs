@@ -12,8 +12,8 @@ use super::address::PeerAddress;
 use super::context::Context;
 use super::message::{Hello, Message, PROTOCOL_VERSION};
 use super::proto::Goodbye;
-use super::session;
 use super::transport::{self, Call, CallError};
+use super::{probe, session};
 use crate::engine::Epoch;
 
 const FIRST_REDIAL_DELAY: Duration = Duration::from_millis(20);
@@ -80,6 +80,7 @@ async fn converse(context: &Arc<Context>, mut call: Call, side: Side) -> CallErr
     }
     let theirs = match call.inbox.next().await {
         Ok(Message::Hello(theirs)) => theirs,
+        Ok(Message::Probe(it)) if side == Side::Listening => return probe::answer(context, call, it).await,
         Ok(_) => return CallError::Lost("the peer did not begin with a hello".to_owned()),
         Err(error) => return error,
     };
@@ -104,7 +105,7 @@ async fn converse(context: &Arc<Context>, mut call: Call, side: Side) -> CallErr
     ended.unwrap_or(CallError::Redundant)
 }
 
-fn hello(context: &Context) -> Hello {
+pub fn hello(context: &Context) -> Hello {
     Hello {
         protocol_version: PROTOCOL_VERSION,
         cluster_id: context.options.cluster_id.clone(),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::proto::{Goodbye, Heartbeat};
+use super::proto::{Goodbye, Heartbeat, Probe, Unseen};
 use crate::engine::{Digest, Epoch, Request, RoundHeader, Schema, Vector};
 
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -34,6 +34,8 @@ pub enum Message {
         diverged_tables: Vec<String>,
     },
     AuditNow,
+    Probe(Probe),
+    Unseen(Unseen),
     /// A kind from a newer build.
     Unknown,
 }

@@ -13,6 +13,7 @@ mod handshake;
 mod keys;
 mod message;
 mod options;
+pub mod probe;
 mod replicator;
 mod session;
 mod status;

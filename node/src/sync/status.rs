@@ -204,7 +204,12 @@ impl Context {
         add(degraded, "clock_skew", skew, "set both clocks right; until then nothing expires by age");
         let parked = (status.parked_rows > 0)
             .then(|| format!("{} of the peer's changes could not be applied", status.parked_rows));
-        add(degraded, "rows_parked", parked, "the log names the cause; they are tried again every minute");
+        add(
+            degraded,
+            "rows_parked",
+            parked,
+            "`localdb-node rows parked` names the cause; they are tried again every minute",
+        );
         add(degraded, "upkeep_failing", condition.upkeep_failure, "check the disk that holds the database");
         concerns
     }

@@ -70,6 +70,8 @@ impl Codec {
                 Body::AuditVerdict(proto::AuditVerdict { diverged_tables })
             }
             Message::AuditNow => Body::AuditNow(proto::Signal {}),
+            Message::Probe(probe) => Body::Probe(probe),
+            Message::Unseen(unseen) => Body::Unseen(unseen),
             Message::Unknown => return Envelope { body: None },
         };
         Envelope { body: Some(body) }
@@ -126,6 +128,8 @@ impl Codec {
             Body::AuditVerdict(proto::AuditVerdict { diverged_tables }) => {
                 Message::AuditVerdict { diverged_tables }
             }
+            Body::Probe(probe) => Message::Probe(probe),
+            Body::Unseen(unseen) => Message::Unseen(unseen),
             Body::AuditNow(_) => Message::AuditNow,
         })
     }

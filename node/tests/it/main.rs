@@ -9,5 +9,8 @@ mod deployment;
 mod harness;
 mod http;
 mod pair;
+mod preflight;
 mod process;
+mod recovery;
+mod replica;
 mod start_up;

@@ -44,11 +44,16 @@ pub fn claim(path: &Path) -> Result<(PathBuf, FileLock)> {
         sync_folder(folder)?;
     }
     let path = path.canonicalize().map_err(Error::io("resolve", &path))?;
-    let lock_path = with_suffix(&path, ".lock");
+    lock(&path).map(|lock| (path, lock))
+}
+
+/// Locks a database, which need not exist, by its resolved path.
+pub fn lock(path: &Path) -> Result<FileLock> {
+    let lock_path = with_suffix(path, ".lock");
     let lock = private_file(&lock_path)?;
     match lock.try_lock() {
-        Ok(()) => Ok((path, FileLock(lock))),
-        Err(TryLockError::WouldBlock) => Err(Error::Locked { path }),
+        Ok(()) => Ok(FileLock(lock)),
+        Err(TryLockError::WouldBlock) => Err(Error::Locked { path: path.to_owned() }),
         Err(TryLockError::Error(cause)) => Err(Error::io("lock", &lock_path)(cause)),
     }
 }
@@ -96,7 +101,7 @@ pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     Ok(connection)
 }
 
-fn stored_format(connection: &Connection) -> Result<Option<i64>> {
+pub fn stored_format(connection: &Connection) -> Result<Option<i64>> {
     if connection.table_exists(None, "localdb_meta")? { meta(connection, "format") } else { Ok(None) }
 }
 
@@ -187,7 +192,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -198,6 +203,6 @@ fn private_file(path: &Path) -> Result<File> {
     options.write(true).create(true).truncate(false).mode(0o600).open(path).map_err(Error::io("create", path))
 }
 
-fn sync_folder(folder: &Path) -> Result<()> {
+pub fn sync_folder(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|handle| handle.sync_all()).map_err(Error::io("sync", folder))
 }

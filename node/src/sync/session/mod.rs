@@ -149,7 +149,7 @@ impl Session {
                 Message::Hello(_) | Message::Goodbye(_) => {
                     return Err(Malformed("it said hello twice").into());
                 }
-                Message::Unknown => {}
+                Message::Probe(_) | Message::Unseen(_) | Message::Unknown => {}
             }
         }
     }
