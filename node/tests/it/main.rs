@@ -1,11 +1,13 @@
 //! The node as a whole: real files, sockets and PostgreSQL, and no Docker.
 
+mod alarms;
 mod apply;
 mod cache;
 mod central;
 mod commands;
 mod config;
 mod deployment;
+mod gate;
 mod harness;
 mod http;
 mod pair;

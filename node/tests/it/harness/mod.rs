@@ -1,5 +1,7 @@
 //! What the tests are written in: machines, pairs, central SQL and links that can be cut.
 
+mod alarms;
+mod historian;
 mod link;
 mod machine;
 mod pair;
@@ -15,6 +17,8 @@ use localdb_node::deployment::{Artifact, Deployment};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+pub use self::alarms::{Sink, event, event_json};
+pub use self::historian::Historian;
 pub use self::link::Link;
 pub use self::machine::{CLUSTER, Machine};
 pub use self::pair::{KEY, Pair, converged};

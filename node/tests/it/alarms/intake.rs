@@ -1,0 +1,176 @@
+//! What is stored, what is refused, and in which order.
+
+use localdb_node::alarms::ReceiptStatus::{Duplicate, Stored};
+use localdb_node::alarms::{AlarmSink, DeadFilter, DrainState, SinkError, SinkOptions, WhenFull};
+use localdb_node::concern::Severity;
+use localdb_node::gate::Role;
+use localdb_node::historian::Outcome;
+
+use super::numbered;
+use crate::harness::{Sink, event};
+
+fn holding(capacity: u64, when_full: WhenFull) -> Sink {
+    Sink::with(SinkOptions { capacity, when_full, ..SinkOptions::default() })
+}
+
+#[tokio::test]
+async fn an_event_is_one_event_before_and_after_its_delivery() {
+    let node = Sink::new();
+
+    assert_eq!(node.give(&["a", "a", "b"]), [Stored, Duplicate, Stored]);
+    assert_eq!(node.give(&["b"]), [Duplicate]);
+    node.drain().await;
+    assert_eq!(node.give(&["a", "c"]), [Duplicate, Stored]);
+    node.drain().await;
+
+    assert_eq!(node.historian.accepted(), ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn enqueue_times_rise_even_when_the_clock_stands_or_steps_back() {
+    let mut node = Sink::new();
+    node.give(&["z", "y"]);
+    node.pass_seconds(-3600);
+    node.give(&["x"]);
+    node.restart();
+    node.give(&["w"]);
+
+    let times = node.column("SELECT enqueued_at_utc FROM alarm_sf_events ORDER BY rowid");
+    assert!(times.is_sorted_by(|earlier, later| earlier < later), "{times:?}");
+    node.drain().await;
+    assert_eq!(node.historian.accepted(), ["z", "y", "x", "w"]);
+}
+
+#[test]
+fn concurrent_callers_all_get_in_up_to_the_capacity_and_no_further() {
+    let node = holding(150, WhenFull::Refuse);
+
+    let accepted: usize = std::thread::scope(|scope| {
+        let node = &node;
+        let client = |name: String| {
+            scope.spawn(move || {
+                numbered(&format!("{name}."), 10).iter().filter(|label| node.offer(&[label]).is_ok()).count()
+            })
+        };
+        let clients: Vec<_> = numbered("client", 20).into_iter().map(client).collect();
+        clients.into_iter().map(|client| client.join().unwrap()).sum()
+    });
+
+    assert_eq!((accepted, node.depth()), (150, (150, 0)));
+    assert_eq!(node.column("SELECT DISTINCT enqueued_at_utc FROM alarm_sf_events").len(), 150);
+}
+
+#[test]
+fn every_node_of_a_replicated_pair_stores_and_of_an_unreplicated_one_all_but_the_secondary() {
+    let (replicated, unreplicated) = (Sink::paired(), Sink::new());
+    for role in [Role::Primary, Role::Secondary, Role::Detached, Role::Unknown] {
+        replicated.latch.set_role(role);
+        unreplicated.latch.set_role(role);
+
+        assert_eq!(replicated.give(&[role.to_string()]), [Stored]);
+        let refused = matches!(unreplicated.offer(&[role.to_string()]), Err(SinkError::NotPrimary));
+        assert_eq!(refused, role == Role::Secondary);
+    }
+    assert_eq!(unreplicated.depth(), (3, 0));
+}
+
+#[test]
+fn a_disabled_sink_refuses_and_reports_what_it_strands() {
+    let mut node = Sink::new();
+    node.give(&["left"]);
+    node.sink = AlarmSink::open(node.db.clone(), SinkOptions::default(), node.latch.clone(), None);
+
+    assert!(matches!(node.offer(&["a"]), Err(SinkError::Disabled)));
+    assert_eq!(node.status().drain_state, DrainState::Disabled);
+    assert_eq!(node.concern("alarms_stranded"), Some(Severity::Degraded));
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_a_whole_request_and_recovers_as_it_drains() {
+    let node = holding(3, WhenFull::Refuse);
+    node.give(&["a", "b"]);
+
+    assert!(matches!(
+        node.offer(&["c", "d"]),
+        Err(SinkError::QueueFull { pending: 2, capacity: 3, offered: 2 })
+    ));
+    assert_eq!(node.give(&["a", "c"]), [Duplicate, Stored]);
+    assert_eq!(node.concern("queue_full"), Some(Severity::Degraded));
+    assert_eq!(node.give(&["b"]), [Duplicate]);
+    node.offer(&["d"]).unwrap_err();
+    assert_eq!(node.concern("queue_full"), Some(Severity::Unhealthy));
+
+    node.drain().await;
+    assert_eq!((node.concern("queue_full"), node.give(&["d"])), (None, vec![Stored]));
+    assert_eq!(node.historian.accepted(), ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn dead_letters_take_no_capacity_and_are_never_evicted() {
+    for when_full in [WhenFull::Refuse, WhenFull::EvictOldest] {
+        let node = holding(2, when_full);
+        node.historian.answer_for("bad", Outcome::Permanent("no".into()));
+        node.give(&["bad1", "bad2"]);
+        node.drain().await;
+
+        node.give(&["a", "b"]);
+        assert_eq!((node.depth(), node.status().evicted), ((2, 2), 0));
+    }
+}
+
+#[tokio::test]
+async fn eviction_drops_the_oldest_and_keeps_count_across_a_restart() {
+    let mut node = holding(3, WhenFull::EvictOldest);
+    for label in ["a", "b", "c", "d", "e"] {
+        node.give(&[label]);
+        node.pass_seconds(60);
+    }
+    node.offer(&numbered("too many", 4)).unwrap_err();
+    node.restart();
+
+    let status = node.status();
+    let range = [status.evicted_from, status.evicted_to].map(|time| time.unwrap().to_string());
+    assert_eq!((status.evicted, range), (2, ["2027-01-02T09:00:00Z".into(), "2027-01-02T09:01:00Z".into()]));
+    assert_eq!(node.concern("alarms_evicted"), Some(Severity::Degraded));
+    node.drain().await;
+    assert_eq!(node.historian.accepted(), ["c", "d", "e"]);
+    node.pass_seconds(3600);
+    assert_eq!(node.concern("alarms_evicted"), None);
+}
+
+#[tokio::test]
+async fn inside_the_disk_reserve_intake_refuses_and_the_drain_goes_on() {
+    let mut node = Sink::new();
+    node.give(&["accepted"]);
+    let no_room = SinkOptions { disk_reserve: Some(u64::MAX), ..SinkOptions::default() };
+    let historian = std::sync::Arc::new(node.historian.clone());
+    node.sink = AlarmSink::open(node.db.clone(), no_room, node.latch.clone(), Some(historian));
+
+    assert_eq!(node.concern("disk_full"), Some(Severity::Degraded));
+    assert!(matches!(node.offer(&["refused"]), Err(SinkError::DiskFull)));
+    assert_eq!(node.concern("disk_full"), Some(Severity::Unhealthy));
+    node.drain().await;
+    assert_eq!((node.historian.accepted(), node.depth()), (vec!["accepted".into()], (0, 0)));
+}
+
+#[test]
+fn a_write_that_runs_out_of_room_is_refused_whole_and_the_next_one_works() {
+    let node = Sink::new();
+    node.db.execute_batch("PRAGMA max_page_count = 100").unwrap();
+
+    assert!(matches!(node.offer(&numbered("a", 5000)), Err(SinkError::DiskFull)));
+    assert_eq!(node.depth(), (0, 0));
+    assert_eq!(node.give(&["small"]), [Stored]);
+}
+
+#[tokio::test]
+async fn after_shutdown_every_call_is_an_error() {
+    let sink = Sink::new();
+    let sink = &sink.sink;
+    sink.shutdown().await;
+
+    assert!(matches!(sink.enqueue(vec![event("a")]), Err(SinkError::ShutDown)));
+    assert!(matches!(sink.status(), Err(SinkError::ShutDown)));
+    assert!(matches!(sink.drain_once().await, Err(SinkError::ShutDown)));
+    assert!(matches!(sink.retry_dead(&DeadFilter::default()), Err(SinkError::ShutDown)));
+}

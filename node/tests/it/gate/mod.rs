@@ -1,0 +1,4 @@
+//! The Primary gate: the election alone, then on real nodes.
+
+mod election;
+mod pair;
