@@ -7,13 +7,15 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 use tempfile::TempDir;
 
-use super::insert::{History, NewRow};
+use super::insert::{Follows, History, NewRow};
 use super::time;
 
 /// A queue table, and its names for payload, alarm, enqueue time, attempts, last attempt, last error and death.
 pub struct Layout {
     pub table: &'static str,
     pub columns: [&'static str; 7],
+    /// The column that names each event's predecessor, where the order of the rows does not.
+    pub follows: Option<&'static str>,
 }
 
 impl Layout {
@@ -27,20 +29,20 @@ impl Layout {
             source.prepare("SELECT 1 FROM pragma_table_info(?) WHERE name = ? COLLATE NOCASE")?;
         // The payload is always asked for, so that SQLite names it, or the table, if it is missing.
         let mut columns = vec![self.columns[0]];
-        for column in &self.columns[1..] {
+        for column in self.columns[1..].iter().chain(&self.follows) {
             columns.push(if has_column.exists([self.table, column])? { column } else { "NULL" });
         }
         let mut select =
             source.prepare(&format!("SELECT {} FROM {} ORDER BY rowid", columns.join(", "), self.table))?;
         let mut rows = select.query(())?;
         while let Some(row) = rows.next()? {
-            visit(new_row(row)?)?;
+            visit(new_row(row, self.follows.is_some())?)?;
         }
         Ok(())
     }
 }
 
-fn new_row(row: &Row) -> rusqlite::Result<NewRow> {
+fn new_row(row: &Row, has_follows: bool) -> rusqlite::Result<NewRow> {
     let text = |column| {
         Ok::<_, rusqlite::Error>(
             bytes(row.get_ref(column)?).map(|b| String::from_utf8_lossy(&b).into_owned()),
@@ -55,6 +57,7 @@ fn new_row(row: &Row) -> rusqlite::Result<NewRow> {
         last_error: text(5)?
             .or_else(|| dead.then(|| "dead in its former queue, with no reason given".into())),
         dead,
+        follows: if has_follows { Follows::Recorded(text(7)?) } else { Follows::LastGiven },
     };
     Ok(NewRow::stored(bytes(row.get_ref(0)?).unwrap_or_default(), text(1)?.unwrap_or_default(), history))
 }

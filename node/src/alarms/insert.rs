@@ -1,6 +1,7 @@
 //! The one way into the queue, for intake, import, migration and salvage.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -12,6 +13,8 @@ use super::{tables, time};
 
 /// Far more alarms than change within one replication lag, which is all that the memory must span.
 const ALARMS_PER_GENERATION: usize = 8192;
+/// An imported enqueue time further ahead than this is replaced, since every later one would follow it.
+const MAX_LEAD: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -62,6 +65,15 @@ pub(super) struct History {
     pub last_attempt: Option<Timestamp>,
     pub last_error: Option<String>,
     pub dead: bool,
+    pub follows: Follows,
+}
+
+/// Which event of its alarm a row comes after. See [`Lineage`].
+#[derive(Default)]
+pub(super) enum Follows {
+    #[default]
+    LastGiven,
+    Recorded(Option<String>),
 }
 
 pub(super) struct NewRow {
@@ -136,10 +148,14 @@ impl<'a> Inserter<'a> {
         now: Timestamp,
         lineage: Option<&'a Lineage>,
     ) -> rusqlite::Result<Self> {
-        // Starting after the newest pending row keeps the order when the clock steps back, and
+        // Starting after the newest row keeps the order when the clock steps back, and
         // when the peer's clock is ahead.
         let newest: Option<String> = transaction
-            .prepare_cached("SELECT max(enqueued_at_utc) FROM alarm_sf_events WHERE dead_lettered = 0")?
+            .prepare_cached(
+                "SELECT max(newest) FROM (
+                     SELECT max(enqueued_at_utc) AS newest FROM alarm_sf_events WHERE dead_lettered = 0
+                     UNION ALL SELECT max(enqueued_at_utc) FROM alarm_sf_events WHERE dead_lettered = 1)",
+            )?
             .query_one((), |row| row.get(0))?;
         let newest = newest.as_deref().and_then(time::parse);
         let next_enqueue = newest.map_or(now, |newest| now.max(time::after(newest, time::TICK)));
@@ -163,8 +179,10 @@ impl<'a> Inserter<'a> {
 
     fn write(&mut self, row: &NewRow) -> rusqlite::Result<bool> {
         let history = &row.history;
-        let enqueued =
-            history.enqueued.filter(|enqueued| *enqueued < self.now).unwrap_or_else(|| self.take_time());
+        let enqueued = history
+            .enqueued
+            .filter(|enqueued| *enqueued < time::after(self.now, MAX_LEAD))
+            .unwrap_or_else(|| self.take_time());
         // A dead letter's last attempt is its time of death, from which retention runs.
         let last_attempt = history.last_attempt.or(history.dead.then_some(self.now));
         let payload = match str::from_utf8(&row.payload) {
@@ -185,7 +203,10 @@ impl<'a> Inserter<'a> {
             last_attempt.map(time::text),
             &history.last_error,
             history.dead,
-            self.predecessor(&row.alarm_id)?,
+            match &history.follows {
+                Follows::LastGiven => self.predecessor(&row.alarm_id)?,
+                Follows::Recorded(id) => id.as_ref(),
+            },
         ))?;
         Ok(inserted > 0)
     }

@@ -28,6 +28,7 @@ const QUEUE: Layout = Layout {
         "LastError",
         "DeadLettered",
     ],
+    follows: None,
 };
 
 /// What migrating `legacy` into the node's file at `database` would do. It changes neither, and the

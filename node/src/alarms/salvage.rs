@@ -22,6 +22,7 @@ const QUEUE: Layout = Layout {
         "last_error",
         "dead_lettered",
     ],
+    follows: Some("follows_id"),
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

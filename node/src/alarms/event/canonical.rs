@@ -51,7 +51,7 @@ impl Canonical {
         let alarm_id = alarm_id(fields.required_text(ALARM_ID)?)?;
         let time = instant(&fields.required_text(TIMESTAMP)?)?;
         let utc = to_raw_value(&format!("{time:.9}"))?;
-        let severity = fields.get(SEVERITY).and_then(unquoted_number);
+        let severity = fields.get(SEVERITY).and_then(plain_number);
         for (name, value) in &mut fields.0 {
             match (&**name, &severity) {
                 (TIMESTAMP, _) => *value = &utc,
@@ -85,10 +85,13 @@ fn excerpt(text: &str) -> String {
     text.chars().take(80).collect()
 }
 
-fn unquoted_number(value: &RawValue) -> Option<Box<RawValue>> {
-    let text: String = serde_json::from_str(value.get()).ok()?;
-    text.trim().parse::<serde_json::Number>().ok()?;
-    RawValue::from_string(text.trim().into()).ok()
+/// `"700"` and `700.0` are both `700`.
+fn plain_number(value: &RawValue) -> Option<Box<RawValue>> {
+    let unquoted = serde_json::from_str::<String>(value.get());
+    let text = unquoted.as_deref().map_or(value.get(), str::trim);
+    text.parse::<serde_json::Number>().ok()?;
+    let whole = text.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    RawValue::from_string(whole.map_or(text, |(whole, _)| whole).into()).ok()
 }
 
 /// An object's fields with their values unparsed, which keeps duplicates visible and numbers as written.

@@ -33,6 +33,7 @@ fn spelling_does_not_change_the_id() {
         r#"{"\u0041larmId":"pump\/\u00E9","TimestampUtc":"2027-01-02T08:15:00.5Z","Severity":700}"#,
         r#"{"alarmId":"pump/é","TIMESTAMPUTC":"2027-01-02T08:15:00.5Z","severity":700}"#,
         &CLEAN.replace("700", r#""700","User":null,"comment":null"#),
+        &CLEAN.replace("700", "700.0"),
         &CLEAN.replace(".5Z", ".5000000Z"),
         &CLEAN.replace(".5Z", ".500000000"),
         &CLEAN.replace("T08:15:00.5Z", " 08:15:00.5"),

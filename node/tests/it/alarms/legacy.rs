@@ -184,6 +184,8 @@ async fn salvage_takes_a_files_pending_alarms_and_dead_letters_once() {
     old.give(&["delivered", "bad"]);
     old.drain().await;
     old.give(&["pump.raise", "pump.clear"]);
+    // Rows that came from the peer are in no particular order.
+    old.db.execute_batch("UPDATE alarm_sf_events SET rowid = -rowid").unwrap();
 
     let salvaged = new.sink.salvage(old.db.path()).unwrap();
     assert_eq!(

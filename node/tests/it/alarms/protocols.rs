@@ -244,7 +244,6 @@ fn authority() -> CertifiedIssuer<'static, KeyPair> {
 
 #[tokio::test]
 async fn over_tls_both_protocols_trust_the_configured_authority_and_no_other() {
-    let _ = localdb_node::crypto::provider().as_ref().clone().install_default();
     let (ours, key, [grpc, http]) =
         (authority(), KeyPair::generate().unwrap(), [(); 2].map(|()| unused_address()));
     let certificate =
@@ -254,7 +253,8 @@ async fn over_tls_both_protocols_trust_the_configured_authority_and_no_other() {
     let (server, service) =
         (Server::builder().tls_config(tls).unwrap(), HistorianServer::new(Grpc::answering(&[1, 1])));
     tokio::spawn(server.serve_with_incoming(service, TcpIncoming::bind(grpc).unwrap()));
-    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let tls = rustls::ServerConfig::builder_with_provider(localdb_node::crypto::provider());
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let tls = tls.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
     let (acceptor, listener) =
         (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind(http).await.unwrap());
