@@ -57,12 +57,7 @@ impl Check for PrimaryOnlyDrain {
             deliveries: Deliveries::of(rig, accepted).await?,
             left_on_standby,
             standby_drain_state: standby.status().await?.alarms.drain_state,
-            standby_gate_lines: standby
-                .logs()
-                .await?
-                .lines()
-                .filter(|line| line.contains("not_primary"))
-                .count(),
+            standby_gate_lines: lines_since_gate_closed(&standby.logs().await?),
         })
     }
 
@@ -81,6 +76,13 @@ impl Check for PrimaryOnlyDrain {
     }
 }
 
+/// The gate is logged once per change, and may change more than once while the two nodes first meet.
+fn lines_since_gate_closed(log: &str) -> usize {
+    let about_the_gate =
+        log.lines().rev().filter(|line| line.contains("alarm drain") || line.contains("not_primary"));
+    about_the_gate.take_while(|line| line.contains("not_primary")).count()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,6 +97,13 @@ mod tests {
             standby_drain_state: "not_primary".into(),
             standby_gate_lines: 1,
         }
+    }
+
+    #[test]
+    fn a_line_for_each_change_of_the_gate_is_not_a_repeat() {
+        let (closed, undecided) = ("alarm drain paused: not_primary\n", "alarm drain paused: role_unknown\n");
+        assert_eq!(lines_since_gate_closed(&[closed, undecided, closed].concat()), 1);
+        assert_eq!(lines_since_gate_closed(&[closed, "sync: connected\n", closed].concat()), 2);
     }
 
     #[test]

@@ -28,8 +28,10 @@ impl Check for Convergence {
     const METHOD: &str = "Publishes 3 MiB while only site-a-1 can reach central. Then cuts the pair's link, lets \
         both cache a second artifact, and heals it. Each time, compares every row and version in copies of the two \
         files, and hashes the chunks against what was published.";
-    const CONTROL: Control =
-        Control { sabotage: "One chunk is overwritten in the file of site-a-2.", breaks: IDENTICAL };
+    const CONTROL: Control = Control {
+        sabotage: "site-a-2 is stopped, and one chunk in its file is overwritten.",
+        breaks: IDENTICAL,
+    };
 
     type Evidence = Evidence;
 
@@ -46,9 +48,6 @@ impl Check for Convergence {
         rig.link(A1, A2).reset().await?;
         rig.link(A2, SQL).heal().await?;
         let stored_by_both = rig.central().publish(SITE_A, Artifact::random(3 * MIB)).await?;
-        if mode.is_control() {
-            sabotage::damage_chunk(&rig.node(A2), &stored_by_one).await?;
-        }
         rig.start([A2]).await?;
         for node in rig.nodes() {
             node.wait_until_cached(&stored_by_both).await?;
@@ -57,7 +56,13 @@ impl Check for Convergence {
         let apart = pair::copies(rig).await?;
 
         rig.link(A1, A2).heal().await?;
-        let after_both = pair::settled(rig).await?;
+        let mut after_both = pair::settled(rig).await?;
+        if mode.is_control() {
+            // Last, since a node that starts with a damaged chunk mends it from central.
+            rig.stop([A2]).await?;
+            sabotage::damage_chunk(&rig.node(A2), &stored_by_both).await?;
+            after_both = pair::copies(rig).await?;
+        }
         Ok(Evidence { epochs, stored_by_one, after_one, stored_by_both, apart, after_both })
     }
 

@@ -80,7 +80,7 @@ impl Check for OplogRiseAndDrain {
             "it was {health:?}"
         );
 
-        require!(*backlog_healed == 0, DRAINS, "it is {backlog_healed}");
+        require!(*backlog_healed == 0, DRAINS, "the backlog is {backlog_healed}");
         healed.both_hold(missed, CATCHES_UP)?;
         healed.are_identical()?;
         Ok(format!(

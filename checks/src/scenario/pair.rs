@@ -18,13 +18,15 @@ pub async fn settled(rig: &Rig) -> Result<Copies> {
         if !hopeless && [&first, &second].iter().any(|sync| !sync.connected || sync.backlog > 0) {
             return not_yet(format!("not in step: {first:?} and {second:?}"));
         }
-        let copies = copies(rig).await?;
-        if !hopeless && copies.0[0].versions != copies.0[1].versions {
+        // A file that cannot be read ends the wait: that is not the pair being slow.
+        let copies = copies(rig).await;
+        if !hopeless && copies.as_ref().is_ok_and(|Copies([first, second])| first.versions != second.versions)
+        {
             return not_yet("both report no backlog, but their files have different rows".into());
         }
         Ok(copies)
     };
-    wait_until("the pair has settled", PATIENCE, probe, |_| true).await
+    wait_until("the pair has settled", PATIENCE, probe, |_| true).await?
 }
 
 /// Both files as they are now.
