@@ -30,7 +30,7 @@ impl CorruptionWatch {
             let finding = loop {
                 let (began, db) = (Instant::now(), db.clone());
                 match blocking(move || db.read(|connection| offline::corruption(connection, check))).await {
-                    Ok(None) => {}
+                    Ok(None) => tracing::debug!("the database passed its check"),
                     Ok(Some(finding)) => break finding,
                     Err(error) if error.is_corrupt() => break error.to_string(),
                     Err(error) => tracing::warn!("cannot check the database: {error}"),
@@ -40,8 +40,8 @@ impl CorruptionWatch {
                 check = Check::Full;
             };
             let message = format!("{} is corrupt ({finding})", db.path().display());
+            found.get_or_init(|| Concern::unhealthy("database_corrupt", &message, CORRUPTION_ADVICE));
             tracing::error!("{message}; {CORRUPTION_ADVICE}");
-            found.get_or_init(|| Concern::unhealthy("database_corrupt", message, CORRUPTION_ADVICE));
         };
         (view, work)
     }

@@ -246,3 +246,20 @@ async fn bad_pages_make_the_node_unhealthy_and_a_reseed_reads_around_them() {
     let problem = reseeded["problems"][0].as_str().unwrap();
     assert!(problem.starts_with(&format!("{} rows of alarm_sf_events", 1000 - saved)), "{problem}");
 }
+
+#[tokio::test]
+async fn corruption_that_intake_meets_later_makes_the_node_unhealthy() {
+    let mut machine = Machine::new("a");
+    raise(buffering(&mut machine).start().await, 0..1000).await;
+    let daemon = machine.stop().await.spawn().await;
+    daemon.wait_for_log("passed its check").await;
+
+    wreck(&machine, "A0999");
+    let alarm = json!({ "AlarmId": "next", "TimestampUtc": "2027-01-01T00:00:00Z" });
+    assert_eq!(machine.request(Method::POST, "/v1/alarms").json(&alarm).send().await.unwrap().status(), 500);
+
+    daemon.wait_for_log("is corrupt").await;
+    let health = machine.get("/health/ready").await;
+    assert_eq!(health.status(), 503);
+    assert!(health.text().await.unwrap().contains("database_corrupt"));
+}
