@@ -1,7 +1,9 @@
 //! The routes and commands, as a sender and an operator use them.
 
+use localdb_node::alarms::SinkError;
 use localdb_node::gate::Role;
 use localdb_node::historian::Outcome;
+use localdb_node::http::ApiError;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -56,6 +58,24 @@ async fn what_intake_accepted_survives_a_kill_and_sigterm_does_not_wait_for_a_hu
     let daemon = machine.spawn().await;
     assert_eq!(historian.wait_for(3).await, ["a", "a", "b"]);
     assert_eq!(daemon.end_with(Signal::TERM).await, Some(0));
+}
+
+#[test]
+fn a_full_disk_is_507() {
+    assert_eq!(ApiError::from(SinkError::DiskFull).status, 507);
+}
+
+#[tokio::test]
+async fn an_eviction_is_logged_as_a_warning() {
+    let (mut machine, historian) = (Machine::new("a"), Historian::new());
+    historian.go_down();
+    machine.deliver_to(&historian).await.set("alarm_historian.capacity", 1);
+    let daemon = machine.set("alarm_historian.when_full", "evict_oldest").spawn().await;
+
+    machine.give(&["a"]).await;
+    machine.give(&["b"]).await;
+
+    daemon.wait_for_log("WARN evicted the oldest alarms").await;
 }
 
 #[tokio::test]
@@ -165,6 +185,7 @@ async fn status_on_the_standby_says_who_delivers_since_when_not_and_why() {
     let mut pair = Pair::delivering_to(&historian, "auto").await;
     pair.start().await;
     pair.second.wait_for(|status| status.peer.as_ref().is_some_and(|peer| peer.role == Role::Primary)).await;
+    pair.second.wait_for(|status| status.health.reasons.is_empty()).await;
     let well = pair.second.command(&["status"]).await;
     assert!(well.code == Some(0) && well.stdout.contains("by site-a-1, up to date"), "{well:#?}");
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use localdb_node::alarms::{DrainState, TABLES};
 use localdb_node::gate::Role;
-use localdb_node::node::HealthStatus;
+use localdb_node::node::{HealthStatus, Summary};
 use rustix::process::Signal;
 
 use crate::alarms::numbered;
@@ -29,16 +29,14 @@ async fn only_the_primary_sends_and_the_standby_is_healthy_and_says_so_once() {
 
     pair.first.give(&["a", "b"]).await;
     historian.wait_for(2).await;
-    let peer_is_empty =
-        |peer: &localdb_node::node::Summary| peer.alarms.pending == 0 && peer.role == Role::Secondary;
-    let peer =
-        pair.second.wait_for(|status| status.peer.as_ref().is_some_and(peer_is_empty)).await.peer.unwrap();
+    let is_at_rest = |peer: &Summary| {
+        let seen =
+            (peer.health.status, peer.alarms.drain_state, peer.alarms.counters.stored, peer.alarms.pending);
+        seen == (HealthStatus::Healthy, DrainState::NotPrimary, 2, 0)
+    };
+    pair.second.wait_for(|status| status.peer.as_ref().is_some_and(is_at_rest)).await;
 
     assert_eq!(historian.deliveries(), from("site-a-2", &["a", "b"]));
-    assert_eq!(
-        (peer.health.status, peer.alarms.drain_state),
-        (HealthStatus::Healthy, DrainState::NotPrimary)
-    );
     assert_eq!(pair.first.get("/health/active").await.status(), 503);
     assert_eq!(pair.second.get("/health/active").await.status(), 200);
     assert_eq!(standby.wait_for_log("not_primary").await.matches("not_primary").count(), 1);
@@ -50,8 +48,9 @@ async fn the_standby_takes_over_from_a_killed_primary_which_returns_and_sends_no
     hung.hold_replies(true);
     let mut pair = Pair::delivering_to(&historian, "auto").await;
     pair.first.deliver_to(&hung).await;
+    fail_over_after(&mut pair, "5s");
     let primary = pair.first.spawn().await;
-    pair.second.set("redundancy.failover_after", "5s").start().await.wait_for_role(Role::Secondary).await;
+    pair.second.start().await.wait_for_role(Role::Secondary).await;
     pair.first.give(&["a", "b"]).await;
     hung.wait_for(2).await;
     pair.second.wait_for_depth(2, 0).await;
@@ -61,7 +60,8 @@ async fn the_standby_takes_over_from_a_killed_primary_which_returns_and_sends_no
     pair.second.wait_for_depth(0, 0).await;
     assert!(killed.elapsed() > Duration::from_secs(1), "it waits out the silence");
 
-    pair.first.set("redundancy.preferred", true).start().await.wait_for_role(Role::Secondary).await;
+    pair.first.set("redundancy.preferred", true).set("redundancy.failover_after", "60s");
+    pair.first.start().await.wait_for_role(Role::Secondary).await;
     pair.first.wait_for_depth(0, 0).await;
     assert_eq!((historian.deliveries(), hung.calls().len()), (from("site-a-2", &["a", "b"]), 1));
 }
