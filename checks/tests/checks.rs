@@ -64,7 +64,7 @@ fn build_binaries() -> Result<()> {
         executable.ancestors().nth(2).and_then(Path::file_name).context("not in a target folder")?;
     let mut cargo = Command::new(env!("CARGO"));
     // Naming this target keeps the features of a test build, so what is fresh is not built again.
-    cargo.args(["build", "--quiet", "--workspace", "--bins", "--test", "live"]).current_dir(workspace());
+    cargo.args(["build", "--quiet", "--workspace", "--bins", "--test", "checks"]).current_dir(workspace());
     cargo
         .arg("--target-dir")
         .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().context("no target folder")?);
