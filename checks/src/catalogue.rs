@@ -5,7 +5,7 @@ use crate::registry::CHECKS;
 
 pub fn list() -> String {
     let width = name_width();
-    CHECKS.iter().map(|check| format!("{:width$}  {}\n", check.name, check.promise)).collect()
+    CHECKS.iter().map(|check| format!("{:width$}  {}\n", check.name, promise(check))).collect()
 }
 
 pub fn name_width() -> usize {
@@ -13,17 +13,26 @@ pub fn name_width() -> usize {
 }
 
 pub fn explain(check: &Entry) -> String {
-    let Entry { name, promise, method, .. } = check;
+    let (Entry { name, method, .. }, promise) = (check, promise(check));
     format!("{name}\n\nPromise: {promise}\n\nMethod: {method}\n\nControl: {}\n", control(check))
 }
 
 /// The part of `docs/checks.md` that describes each check.
 pub fn markdown() -> String {
     let section = |check: &Entry| {
-        let Entry { name, promise, method, .. } = check;
+        let (Entry { name, method, .. }, promise) = (check, promise(check));
         format!("### `{name}`\n\n{promise}\n\n- **Method.** {method}\n- **Control.** {}\n", control(check))
     };
     CHECKS.iter().map(section).collect::<Vec<_>>().join("\n")
+}
+
+fn promise(check: &Entry) -> String {
+    let input = match (check.needs(), check.input) {
+        (Some(input), _) => format!(" Runs with `{}`.", input.flag()),
+        (None, Some(input)) => format!(" Uses `{}`, if given.", input.flag()),
+        (None, None) => String::new(),
+    };
+    format!("{}{input}", check.promise)
 }
 
 fn control(check: &Entry) -> String {

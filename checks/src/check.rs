@@ -30,6 +30,32 @@ pub struct Control {
     pub breaks: &'static str,
 }
 
+/// Something of the operator's that a check works on. Without it, the check uses a sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Input {
+    Artifact,
+    LegacyFile,
+    PreviousBuild,
+}
+
+impl Input {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Artifact => "--artifact",
+            Self::LegacyFile => "--legacy-db",
+            Self::PreviousBuild => "--previous-binary",
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Artifact => "A deployment of your own",
+            Self::LegacyFile => "Migrating your legacy queue",
+            Self::PreviousBuild => "Upgrading from your previous build",
+        }
+    }
+}
+
 pub(crate) trait Check: 'static {
     const NAME: &str;
     const PROMISE: &str;
@@ -38,6 +64,7 @@ pub(crate) trait Check: 'static {
     const CONTROL: Control;
     /// The control of last resort, where no live sabotage exists. The report says that it was used.
     const ALTER_EVIDENCE: Option<fn(&mut Self::Evidence)> = None;
+    const INPUT: Option<Input> = None;
 
     type Evidence: Serialize + DeserializeOwned;
 
@@ -64,6 +91,7 @@ pub struct Entry {
     pub method: &'static str,
     pub control: Control,
     pub control_alters_evidence: bool,
+    pub input: Option<Input>,
     pub plan: fn(Mode) -> Plan,
     pub scenario: fn(&Rig, Mode) -> LocalBoxFuture<'_, Result<Value>>,
     pub judge: fn(&Value) -> Judgement,
@@ -71,6 +99,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The input without which this check says nothing about a plant, and so is no part of its gate.
+    pub fn needs(&self) -> Option<Input> {
+        self.input.filter(|input| *input != Input::Artifact)
+    }
+
     pub(crate) const fn of<C: Check>() -> Self {
         Self {
             name: C::NAME,
@@ -78,6 +111,7 @@ impl Entry {
             method: C::METHOD,
             control: C::CONTROL,
             control_alters_evidence: C::ALTER_EVIDENCE.is_some(),
+            input: C::INPUT,
             plan: C::plan,
             scenario: |rig, mode| Box::pin(async move { record::<C>(C::scenario(rig, mode).await?, mode) }),
             judge: judge::<C>,

@@ -5,11 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Parser};
-use localdb_checks::check::Mode;
-use localdb_checks::report::{Decision, folder};
-use localdb_checks::runner::{Run, Subject};
+use localdb_checks::check::{Entry, Mode};
+use localdb_checks::report::{Decision, folder, manifest};
+use localdb_checks::runner::Run;
+use localdb_checks::subject::{self, Subject};
 use localdb_checks::{catalogue, registry};
 use tracing_subscriber::EnvFilter;
 
@@ -18,11 +19,16 @@ use tracing_subscriber::EnvFilter;
 #[command(name = "localdb-gate", version)]
 enum Command {
     /// Run checks. Exits 0 if all passed, 1 if one failed, 2 if it could not tell
-    Run(RunArguments),
+    Run(Box<RunArguments>),
     /// List the checks and what each promises
     List,
     /// Say what a check promises, how it finds out, and how its control shows that it can fail
     Explain { name: String },
+    /// Check a run's folder against its manifest. Exits 0 if it is intact, 1 if not
+    Verify {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -36,12 +42,14 @@ struct RunArguments {
     /// Run the controls without the checks
     #[arg(long, conflicts_with = "controls")]
     only_controls: bool,
-    /// The folder for report.json and the evidence. It must not hold an earlier run [default: out/gate-TIME]
+    /// The folder for the report and the evidence. It must not hold an earlier run [default: out/gate-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// How many rigs run at once [default: two a processor, at most 8]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    inputs: subject::Arguments,
 }
 
 #[tokio::main]
@@ -53,7 +61,9 @@ async fn main() -> ExitCode {
         .with_target(false)
         .init();
     let outcome = match Command::parse() {
-        Command::Run(arguments) => run(arguments).await.map(Decision::exit_code),
+        Command::Run(arguments) => run(*arguments).await.map(Decision::exit_code),
+        Command::Verify { folder } => manifest::verify(&folder)
+            .and_then(|found| print(&found.to_string()).map(|_| u8::from(!found.problems.is_empty()))),
         Command::List => print(&catalogue::list()),
         Command::Explain { name } => {
             registry::find(&name).and_then(|check| print(&catalogue::explain(check)))
@@ -73,7 +83,16 @@ fn print(text: &str) -> Result<u8> {
 }
 
 async fn run(arguments: RunArguments) -> Result<Decision> {
-    let checks = registry::select(&arguments.names)?;
+    let mut checks = registry::select(&arguments.names)?;
+    let subject = Subject::read(arguments.inputs)?;
+    // A control needs nothing of the operator's.
+    let lacks =
+        |check: &Entry| check.needs().filter(|input| !arguments.only_controls && !subject.has(*input));
+    if arguments.names.is_empty() {
+        checks.retain(|check| lacks(check).is_none());
+    } else if let Some((check, input)) = checks.iter().find_map(|check| Some((check, lacks(check)?))) {
+        bail!("{} needs {} FILE", check.name, input.flag());
+    }
     let modes = match (arguments.controls, arguments.only_controls) {
         (_, true) => vec![Mode::Control],
         (true, _) => vec![Mode::Check, Mode::Control],
@@ -86,5 +105,5 @@ async fn run(arguments: RunArguments) -> Result<Decision> {
     // A check spends most of its time waiting.
     let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let jobs = arguments.jobs.map_or((2 * processors).min(8), NonZeroUsize::get);
-    Run { checks, modes, subject: Subject::default(), folder, jobs }.execute().await
+    Run { checks, modes, subject, folder, jobs }.execute().await
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow};
 
 use crate::alarms::*;
 use crate::check::Entry;
+use crate::operations::*;
 use crate::replication::*;
 
 pub static CHECKS: &[Entry] = &[
@@ -28,6 +29,9 @@ pub static CHECKS: &[Entry] = &[
     Entry::of::<legacy_migration::LegacyMigration>(),
     Entry::of::<role_unknown::RoleUnknown>(),
     Entry::of::<unreplicated_drain::UnreplicatedDrain>(),
+    Entry::of::<preflight::Preflight>(),
+    Entry::of::<legacy_file::LegacyFile>(),
+    Entry::of::<rolling_upgrade::RollingUpgrade>(),
 ];
 
 pub fn find(name: &str) -> Result<&'static Entry> {

@@ -116,12 +116,20 @@ impl fmt::Display for Finding {
         if let Some(clause) = &self.broken {
             write!(formatter, "broken: \"{clause}\": ")?;
         }
-        // What was observed quotes logs and replies, which must not steer the terminal.
-        self.observed.chars().try_for_each(|character| match character.is_control() {
-            true => write!(formatter, "{}", character.escape_default()),
-            false => write!(formatter, "{character}"),
-        })
+        formatter.write_str(&printable(&self.observed))
     }
+}
+
+/// For text that quotes logs, replies or files, which must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
 }
 
 /// The clause that a judgement found broken, for the judges' own tests.

@@ -10,7 +10,8 @@ use libtest_mimic::{Arguments, Trial};
 use localdb_checks::check::{Entry, Mode};
 use localdb_checks::registry::CHECKS;
 use localdb_checks::report::folder;
-use localdb_checks::runner::{Subject, trial};
+use localdb_checks::runner::trial;
+use localdb_checks::subject::Subject;
 use localdb_checks::verdict::Verdict;
 use tokio::runtime::Runtime;
 

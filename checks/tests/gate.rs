@@ -59,6 +59,34 @@ fn with_no_engine_the_gate_cannot_tell_and_its_report_is_never_overwritten() {
 }
 
 #[test]
+fn an_input_that_cannot_be_used_is_named_before_anything_starts() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("notes.txt"), "not a database").unwrap();
+    for (arguments, expected) in [
+        (&["run", "--node-binary", "absent"][..], "cannot read absent"),
+        (&["run", "--config", "."], "is not a file"),
+        (&["run", "--legacy-db", "notes.txt"], "notes.txt is not a legacy alarm queue"),
+        (&["run", "rolling_upgrade"], "needs --previous-binary"),
+    ] {
+        let (code, printed) = gate(folder.path(), arguments);
+        assert!(code == 2 && printed.contains(expected), "{code}: {printed}");
+    }
+    assert!(!folder.path().join("out").exists());
+}
+
+#[test]
+fn verify_tells_an_intact_run_from_an_altered_one_and_from_no_run() {
+    let folder = tempfile::tempdir().unwrap();
+    gate(folder.path(), &["run", "--out", "run"]);
+    assert_eq!(gate(folder.path(), &["verify", "run"]).0, 0);
+    assert_eq!(gate(folder.path(), &["verify", "."]).0, 2);
+
+    fs::write(folder.path().join("run/report.json"), r#"{"verdict": "accepted"}"#).unwrap();
+    let (code, printed) = gate(folder.path(), &["verify", "run"]);
+    assert!(code == 1 && printed.contains("changed: report.json"), "{printed}");
+}
+
+#[test]
 fn the_docs_describe_the_registry() {
     const MARK: &str = "<!-- The rest of this page is generated from the registry. -->\n\n";
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/checks.md");

@@ -19,6 +19,9 @@ pub enum Error {
     Timeout { what: String, waited: Duration, last: String },
     #[error("{node} exited with code {code} instead of starting; its log ends:\n{log}")]
     NodeExited { node: Service, code: i64, log: String },
+    /// The build cannot be run at all.
+    #[error("{0}")]
+    Unrunnable(String),
     /// No answer, or an answer outside the node's contract.
     #[error("{node}: {problem}")]
     Node { node: Service, problem: String },
@@ -49,7 +52,7 @@ impl Error {
 
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
-        Self::Rig(error)
+        error.downcast().unwrap_or_else(Self::Rig)
     }
 }
 

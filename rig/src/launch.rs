@@ -76,7 +76,7 @@ impl Rig {
         Ok(output?)
     }
 
-    fn image(&self, service: Service) -> Result<GenericImage> {
+    pub(crate) fn image(&self, service: Service) -> Result<GenericImage> {
         let state = self.state();
         // An image id, `sha256:HEX`, splits and joins again like a name and a tag.
         let (name, tag) = state.images[&service].rsplit_once(':').context("an image has no tag")?;
@@ -126,7 +126,7 @@ impl Rig {
         }
     }
 
-    async fn run(
+    pub(crate) async fn run(
         &self,
         like: Service,
         request: ContainerRequest<GenericImage>,
@@ -172,7 +172,7 @@ fn on_loopback(port: &PublishedPort) -> (String, Option<Vec<PortBinding>>) {
 }
 
 /// The engine's own default may rotate a log away, or send it where it cannot be read back.
-fn whole_log() -> HostConfigLogConfig {
+pub(crate) fn whole_log() -> HostConfigLogConfig {
     let limit = HashMap::from([("max-size".to_owned(), "4g".to_owned())]);
     HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(limit) }
 }

@@ -25,23 +25,26 @@ pub mod historian;
 mod history;
 mod http;
 mod images;
+mod inputs;
 mod launch;
 mod lifecycle;
 mod node;
 mod plan;
 mod rig;
+mod sealed;
 mod service;
 mod topology;
 mod wait;
 
 pub use alarms::alarm;
 pub use central::{Artifact, Central, Published};
-pub use docker::{Output, RunState, engine_available, on_interrupt, remove_abandoned_rigs};
+pub use docker::{Output, RunState, engine_available, engine_version, on_interrupt, remove_abandoned_rigs};
 pub use error::{Error, Result};
 pub use gateway::{Impairment, Link, LinkState, LinkStats};
 pub use historian::{Behaviour, Call, Delivery, Historian};
 pub use history::{Event, EventKind};
 pub use images::{Images, NodeSource};
+pub use inputs::Inputs;
 pub use node::{
     AlarmStatus, Backup, DATA_DIR, DATABASE_FILE, DeploymentStatus, Health, Intake, Node, Reason, Receipt,
     Reply, Sample, Status, SyncStatus,

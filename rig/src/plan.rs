@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use crate::docker::{Lease, Lifetime, engine};
 use crate::node::Change;
-use crate::{Images, NodeSource, Result, Rig, Service, remove_abandoned_rigs};
+use crate::{Images, Inputs, NodeSource, Result, Rig, Service, remove_abandoned_rigs};
 
 /// Some of the compose file's services, and how their nodes differ from the shipped configuration.
 #[derive(Clone)]
 pub struct Plan {
     name: String,
-    node_source: NodeSource,
+    pub(crate) inputs: Inputs,
     pub(crate) services: BTreeSet<Service>,
     pub(crate) stopped: BTreeSet<Service>,
     pub(crate) changes: Vec<(Service, Change)>,
@@ -26,7 +26,7 @@ impl Plan {
     pub fn new(services: impl IntoIterator<Item = Service>) -> Self {
         Self {
             name: "rig".to_owned(),
-            node_source: NodeSource::default(),
+            inputs: Inputs::default(),
             services: services.into_iter().chain([Service::Gateway]).collect(),
             stopped: BTreeSet::new(),
             changes: Vec::new(),
@@ -42,8 +42,28 @@ impl Plan {
     }
 
     pub fn node_source(mut self, source: NodeSource) -> Self {
-        self.node_source = source;
+        self.inputs.node = source;
         self
+    }
+
+    pub fn inputs(mut self, inputs: Inputs) -> Self {
+        self.inputs = inputs;
+        self
+    }
+
+    pub fn has(&self, service: Service) -> bool {
+        self.services.contains(&service)
+    }
+
+    /// Whether the plan sets or unsets this key of a node, or the key's whole section.
+    pub fn decides(&self, node: Service, key: &str) -> bool {
+        let section = key.split('.').next();
+        self.changes.iter().any(|(changed, change)| match change {
+            Change::Set(name, _) | Change::Unset(name) => {
+                *changed == node && (name == key || Some(name.as_str()) == section)
+            }
+            Change::Secret { .. } => false,
+        })
     }
 
     /// Sets a key of a node's configuration, such as `local_db.max_oplog_entries`.
@@ -108,8 +128,12 @@ impl Plan {
 
     /// Returns when every service answers. The pair may not have connected yet.
     pub async fn start(self) -> Result<Rig> {
-        let name = format!("localdb-{}-{:08x}", self.name, rand::random::<u32>());
+        let name = self.unique_name();
         self.start_as(name, Lifetime::ThisProcess).await
+    }
+
+    pub(crate) fn unique_name(&self) -> String {
+        format!("localdb-{}-{:08x}", self.name, rand::random::<u32>())
     }
 
     /// Starts the one standing rig, on the compose file's fixed ports. It outlives this process after
@@ -120,7 +144,7 @@ impl Plan {
     }
 
     async fn start_as(self, name: String, lifetime: Lifetime) -> Result<Rig> {
-        let images = Images::prepare(&self.node_source).await?;
+        let images = Images::prepare(&self.inputs.node).await?;
         remove_abandoned_rigs().await?;
         let rig = Rig::new(Lease::take(engine().await?, name, lifetime), &self, images)?;
         rig.bring_up(&self).await?;

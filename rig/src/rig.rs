@@ -11,8 +11,8 @@ use crate::docker::{Container, Lease, engine};
 use crate::node::{Affliction, Settings};
 use crate::topology::TOPOLOGY;
 use crate::{
-    A1, A2, Central, Event, Historian, Images, Link, Node, Output, PATIENCE, Plan, Result, RunState, Service,
-    wait_until,
+    A1, A2, Central, Event, Historian, Images, Inputs, Link, Node, Output, PATIENCE, Plan, Result, RunState,
+    Service, wait_until,
 };
 
 const CURL_DEADLINE_SECONDS: &str = "20";
@@ -31,7 +31,9 @@ struct Shared {
 
 #[derive(Default)]
 pub(crate) struct State {
+    pub inputs: Inputs,
     pub history: Vec<Event>,
+    pub overrides: Vec<String>,
     pub images: BTreeMap<Service, String>,
     pub host_ports: BTreeMap<Service, u16>,
     pub settings: BTreeMap<Service, Settings>,
@@ -56,6 +58,7 @@ impl Rig {
             let (_, image) = image.with_context(|| format!("the rig builds no image called {name}"))?;
             rig.state().images.insert(service, image.to_owned());
         }
+        rig.state().inputs = plan.inputs.clone();
         rig.state().halted.clone_from(&plan.stopped);
         for (node, change) in &plan.changes {
             rig.node(*node).with_settings(|settings| settings.apply(change))??;
@@ -158,6 +161,11 @@ impl Rig {
     pub async fn logs(&self, service: Service) -> Result<String> {
         let current = self.container(service).logs().await?;
         Ok(self.state().earlier_logs.get(&service).cloned().unwrap_or_default() + &current)
+    }
+
+    /// How the nodes' configurations have been changed since the rig started, in words that hold no secret.
+    pub fn overrides(&self) -> Vec<String> {
+        self.state().overrides.clone()
     }
 
     /// Every secret that a node has been given. None of them belongs in a log.

@@ -49,7 +49,9 @@ fn read(node: Service, file: &Connection) -> anyhow::Result<Replica> {
             Ok((row.get(0)?, row.get(1)?))
         })?,
         alarms: select(file, "SELECT payload_json, dead_lettered, last_error FROM alarm_sf_events", |row| {
-            Ok(BufferedAlarm { payload: row.get(0)?, dead: row.get(1)?, last_error: row.get(2)? })
+            // A legacy file can bring in a payload that is not UTF-8.
+            let payload = String::from_utf8_lossy(row.get_ref(0)?.as_bytes()?).into_owned();
+            Ok(BufferedAlarm { payload, dead: row.get(1)?, last_error: row.get(2)? })
         })?,
     })
 }

@@ -1,7 +1,7 @@
-use localdb_rig::{A1, A2, MIB, Plan, Published, Result, Rig, SQL};
+use localdb_rig::{A1, A2, MIB, Plan, Published, Result, Rig, SITE_A, SQL};
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Check, Control, Mode};
+use crate::check::{Check, Control, Input, Mode};
 use crate::evidence::boot::Boot;
 use crate::scenario::{pair, traffic};
 use crate::verdict::{Judgement, require};
@@ -27,6 +27,7 @@ impl Check for BootFromCache {
         starts SQL.";
     const CONTROL: Control =
         Control { sabotage: "The standby's volume is wiped before it boots.", breaks: BOOTS };
+    const INPUT: Option<Input> = Some(Input::Artifact);
 
     type Evidence = Evidence;
 
@@ -37,7 +38,8 @@ impl Check for BootFromCache {
     async fn scenario(rig: &Rig, mode: Mode) -> Result<Evidence> {
         let standby = rig.node(A2);
         rig.link(A2, SQL).reset().await?;
-        let published = traffic::deploy(rig, A1, MIB).await?;
+        let published = rig.central().publish(SITE_A, traffic::their_artifact_or(rig, MIB)).await?;
+        rig.node(A1).wait_until_cached(&published).await?;
         pair::settled(rig).await?;
 
         rig.stop([SQL, A1, A2]).await?;

@@ -1,7 +1,7 @@
-use localdb_rig::{A1, A2, Artifact, MIB, Plan, Published, Result, Rig, SITE_A, SQL};
+use localdb_rig::{A1, A2, MIB, Plan, Published, Result, Rig, SITE_A, SQL};
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Check, Control, Mode};
+use crate::check::{Check, Control, Input, Mode};
 use crate::evidence::replica::{Copies, IDENTICAL};
 use crate::scenario::{pair, sabotage, traffic};
 use crate::verdict::{Judgement, premise, require};
@@ -32,6 +32,7 @@ impl Check for Convergence {
         sabotage: "site-a-2 is stopped, and one chunk in its file is overwritten.",
         breaks: IDENTICAL,
     };
+    const INPUT: Option<Input> = Some(Input::Artifact);
 
     type Evidence = Evidence;
 
@@ -47,7 +48,7 @@ impl Check for Convergence {
         rig.stop([A2]).await?;
         rig.link(A1, A2).reset().await?;
         rig.link(A2, SQL).heal().await?;
-        let stored_by_both = rig.central().publish(SITE_A, Artifact::random(3 * MIB)).await?;
+        let stored_by_both = rig.central().publish(SITE_A, traffic::their_artifact_or(rig, 3 * MIB)).await?;
         rig.start([A2]).await?;
         for node in rig.nodes() {
             node.wait_until_cached(&stored_by_both).await?;
@@ -83,8 +84,9 @@ impl Check for Convergence {
         after_both.are_identical()?;
         after_both.both_hold(stored_by_both, INTACT)?;
         Ok(format!(
-            "{} MiB cached by one node, then by both; {} rows identical in value, HLC and origin",
+            "{} MiB cached by one node, then {} bytes by both; {} rows identical in value, HLC and origin",
             stored_by_one.size_bytes / MIB,
+            stored_by_both.size_bytes,
             after_both.0[0].row_count()
         ))
     }

@@ -31,7 +31,7 @@ pub fn create_under(parent: &Path, label: &str) -> Result<PathBuf> {
 pub fn claim(folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     // Creating the evidence folder is the claim, so two runs that start together cannot both have it.
-    let claimed = !folder.join(super::JSON_FILE).exists()
+    let claimed = super::manifest::OWN_FILES.iter().all(|name| !folder.join(name).exists())
         && match fs::create_dir(folder.join(EVIDENCE)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
             created => {

@@ -9,7 +9,7 @@ fn trial(verdict: Verdict) -> Trial {
 }
 
 fn passing(checks: &[&Entry], modes: &[Mode]) -> Report {
-    let mut report = Report::new(checks, modes);
+    let mut report = Report::new(checks, modes, &Subject::default());
     for (check, mode) in checks.iter().flat_map(|check| modes.iter().map(move |mode| (check, mode))) {
         report.record(check.name, *mode, trial(Verdict::Pass));
     }
@@ -39,8 +39,8 @@ fn a_filtered_run_or_the_controls_alone_accept_nothing() {
 fn an_interrupted_or_empty_run_is_inconclusive() {
     let inconclusive = (Decision::Inconclusive, 2, false);
     assert_eq!(ending(passing(&all(), &[Mode::Check]), Some("interrupted")), inconclusive);
-    assert_eq!(ending(Report::new(&all(), &[Mode::Check]), None), inconclusive);
-    assert_eq!(ending(Report::new(&[], &[Mode::Check]), None), inconclusive);
+    assert_eq!(ending(Report::new(&all(), &[Mode::Check], &Subject::default()), None), inconclusive);
+    assert_eq!(ending(Report::new(&[], &[Mode::Check], &Subject::default()), None), inconclusive);
 }
 
 #[test]
@@ -63,4 +63,85 @@ fn a_killed_run_leaves_a_report_that_accepts_nothing() {
     assert_eq!(saved["verdict"], "inconclusive");
     assert_eq!(saved["checks"][0]["name"], "convergence");
     assert_eq!(saved["checks"][0]["verdict"], "pass");
+}
+
+#[test]
+fn a_check_that_needs_an_input_is_owed_only_if_that_was_given() {
+    let usual: Vec<_> = all().into_iter().filter(|check| check.needs().is_none()).collect();
+    assert_eq!(ending(passing(&usual, &[Mode::Check]), None).0, Decision::Accepted);
+
+    let mut subject = Subject::default();
+    subject.inputs.previous_node = Some(localdb_rig::NodeSource::Beside);
+    assert_eq!(Report::new(&usual, &[Mode::Check], &subject).not_run, ["rolling_upgrade"]);
+}
+
+const HOSTILE: &str = "</td><script>alert(1)</script> {{ 7 * 7 }} ]]> \u{1b}[2J";
+
+/// A sealed folder in which one check failed, quoting hostile text.
+fn published() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let evidence = Path::new("evidence/metrics");
+    fs::create_dir_all(folder.path().join(evidence)).unwrap();
+    fs::write(folder.path().join(evidence).join("site-a-1.log"), "started").unwrap();
+
+    let mut report = passing(&all(), &[Mode::Check]);
+    let finding =
+        Finding { verdict: Verdict::Fail, broken: Some("it parses".into()), observed: HOSTILE.into() };
+    let failed = Trial {
+        finding,
+        evidence: Some(evidence.into()),
+        overrides: vec![HOSTILE.into()],
+        ..Trial::awaited()
+    };
+    report.record("metrics", Mode::Check, failed);
+    report.finish(None);
+    report.save(folder.path()).and_then(|()| report.publish(folder.path())).unwrap();
+    folder
+}
+
+#[test]
+fn the_page_opens_with_the_verdict_keeps_text_as_text_and_loads_nothing() {
+    let page = fs::read_to_string(published().path().join(HTML_FILE)).unwrap();
+    let body = page.split_once("<body>").unwrap().1;
+    assert!(body.find("REJECTED").unwrap() < body.find("convergence").unwrap());
+    assert!(body.contains("&lt;script&gt;") && body.contains("{{ 7 * 7 }}") && body.contains("site-a-1.log"));
+    for forbidden in ["<script", "src=", "<link", "http://", "https://", "ACCEPTED"] {
+        assert!(!page.contains(forbidden), "{forbidden}");
+    }
+}
+
+#[test]
+fn junit_counts_the_failure_and_keeps_text_as_text() {
+    let xml = fs::read_to_string(published().path().join(JUNIT_FILE)).unwrap();
+    assert!(
+        xml.contains(r#"failures="1""#) && xml.contains("&lt;script&gt;") && !xml.contains('\u{1b}'),
+        "{xml}"
+    );
+}
+
+#[test]
+fn verify_names_what_was_changed_removed_or_added() {
+    let folder = published();
+    let path = |name| folder.path().join(name);
+    let intact = manifest::verify(folder.path()).unwrap();
+    assert_eq!(intact.problems, [""; 0]);
+    assert!(fs::read_to_string(path(HTML_FILE)).unwrap().contains(&intact.digest));
+
+    fs::write(path("signed.pdf"), "beside the report, and no part of it").unwrap();
+    fs::write(path(HTML_FILE), "ACCEPTED").unwrap();
+    fs::rename(path("evidence/metrics/site-a-1.log"), path("evidence/metrics/other.log")).unwrap();
+    let altered = manifest::verify(folder.path()).unwrap();
+    let expected = [
+        "added: evidence/metrics/other.log",
+        "missing: evidence/metrics/site-a-1.log",
+        "changed: report.html",
+    ];
+    assert_eq!(altered.problems, expected);
+    assert_ne!(altered.digest, intact.digest);
+}
+
+#[test]
+fn a_trial_that_outlives_its_run_adds_nothing_to_the_sealed_folder() {
+    let folder = published();
+    assert!(manifest::unless_sealed(&folder.path().join("evidence/late"), || ()).is_none());
 }

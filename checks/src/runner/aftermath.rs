@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::exhibits::Exhibits;
 use crate::evidence::logs::LogScan;
+use crate::report::timeline;
 use crate::verdict::{Judgement, require};
 
 const SOUND_FILE: &str = "every database file passes integrity_check";
@@ -19,10 +20,10 @@ pub struct Aftermath {
 impl Aftermath {
     /// Saves the history, and each node's log, file, status and metrics.
     pub async fn collect(rig: &Rig, exhibits: &Exhibits<'_>) -> Result<Self> {
-        exhibits.save_json("history.json", &rig.history())?;
+        exhibits.save_json(timeline::HISTORY_FILE, &rig.history())?;
         let nodes = rig.nodes();
         let logs = try_join_all(nodes.iter().map(|node| keep_log(rig, node, exhibits))).await?;
-        let integrity = try_join_all(nodes.iter().map(|node| keep_state(node, exhibits))).await?;
+        let integrity = try_join_all(nodes.iter().map(|node| keep_state(rig, node, exhibits))).await?;
         let aftermath = Self { logs, integrity };
         exhibits.save_json("aftermath.json", &aftermath)?;
         Ok(aftermath)
@@ -48,7 +49,7 @@ async fn keep_log(rig: &Rig, node: &Node, exhibits: &Exhibits<'_>) -> Result<Log
     Ok(LogScan::of(node.service(), &log, &rig.secrets()))
 }
 
-async fn keep_state(node: &Node, exhibits: &Exhibits<'_>) -> Result<(Service, String)> {
+async fn keep_state(rig: &Rig, node: &Node, exhibits: &Exhibits<'_>) -> Result<(Service, String)> {
     let name = node.name();
     if node.is_running().await? {
         for (route, file) in [("/v1/status", "status.json"), ("/metrics", "metrics.txt")] {
@@ -57,7 +58,11 @@ async fn keep_state(node: &Node, exhibits: &Exhibits<'_>) -> Result<(Service, St
     }
     let sample = node.sample().await?;
     let integrity = sample.integrity()?;
-    sample.save(&exhibits.path(&format!("{name}.db"))?)?;
+    // Evidence is passed on, and an operator's artifact or alarms may be confidential.
+    let inputs = rig.inputs();
+    if inputs.artifact.is_none() && inputs.legacy_files.is_none() {
+        exhibits.save(&format!("{name}.db"), |path| Ok(sample.save(path)?))?;
+    }
     Ok((node.service(), integrity))
 }
 

@@ -2,31 +2,23 @@
 
 mod aftermath;
 mod exhibits;
+mod gauges;
 pub mod trial;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use localdb_rig::{Images, NodeSource, Plan};
+use localdb_rig::Images;
 use parking_lot::Mutex;
 
 use crate::check::{Entry, Mode};
-use crate::report::{Decision, Report, terminal};
-
-/// What is on trial. Every check's plan passes through here before it starts.
-#[derive(Clone, Default)]
-pub struct Subject {
-    pub node: NodeSource,
-}
-
-impl Subject {
-    fn apply(&self, plan: Plan) -> Plan {
-        plan.node_source(self.node.clone())
-    }
-}
+use crate::report::terminal::{self, Progress};
+use crate::report::{Decision, Report};
+use crate::subject::Subject;
+use crate::subject::admission::{self, Refusal};
+use crate::verdict::printable;
 
 pub struct Run {
     pub checks: Vec<&'static Entry>,
@@ -39,9 +31,10 @@ pub struct Run {
 impl Run {
     /// Prints a line for each trial and then the verdict, and writes the report.
     pub async fn execute(self) -> Result<Decision> {
-        let report = Report::new(&self.checks, &self.modes);
+        let report = Report::new(&self.checks, &self.modes, &self.subject);
         report.save(&self.folder)?;
-        let journal = Arc::new(Journal { folder: self.folder.clone(), report: Mutex::new(report) });
+        let progress = Progress::new(self.checks.len() * self.modes.len());
+        let journal = Arc::new(Journal { folder: self.folder.clone(), progress, report: Mutex::new(report) });
 
         let interrupted = Arc::clone(&journal);
         localdb_rig::on_interrupt(move || {
@@ -50,15 +43,47 @@ impl Run {
             }
         });
 
-        let stopped = self.run_trials(&journal).await.err();
+        let stopped = match self.admit(&journal).await {
+            Ok(()) => self.run_trials(&journal).await.err(),
+            Err(Refusal::Rejected(reason)) => journal.update(|report| report.refusal = Some(reason)).err(),
+            Err(Refusal::Undecided(error)) => Some(error),
+        };
         journal.finish(stopped.map(|error| format!("{error:#}")))
     }
 
-    async fn run_trials(&self, journal: &Arc<Journal>) -> Result<()> {
+    /// Turns away in seconds what every check would take a deadline to fail on.
+    async fn admit(&self, journal: &Journal) -> Result<(), Refusal> {
         localdb_rig::engine_available().await?;
-        let images = Images::prepare(&self.subject.node).await?;
-        journal.update(|report| report.node_image = Some(images.node))?;
+        let engine = localdb_rig::engine_version().await?;
+        journal.update(|report| report.host.engine = Some(engine))?;
 
+        let inputs = &self.subject.inputs;
+        let previous = inputs.previous_node.iter().map(|build| ("Previous build", build));
+        for (place, (role, build)) in [("Build", &inputs.node)].into_iter().chain(previous).enumerate() {
+            let fingerprint = admission::identify(role, build).await?;
+            let line = format!("{role}: {}, SHA-256 {:.12}", fingerprint.name, fingerprint.sha256);
+            journal.progress.say(&printable(&line));
+            journal.update(|report| report.inputs.insert(place, fingerprint))?;
+            let version = admission::try_out(role, build).await?;
+            journal.update(|report| report.inputs[place].version = Some(version))?;
+        }
+        self.subject.admit_configurations().await?;
+
+        let (image, treatments) = (Images::prepare(&inputs.node).await?.node, self.subject.treatments());
+        for treatment in &treatments {
+            let (file, tuned, swapped) =
+                (printable(&treatment.file), treatment.tuning.len(), treatment.swaps.len());
+            journal
+                .progress
+                .say(&format!("Configuration: {file}, {tuned} settings to test and {swapped} swapped"));
+        }
+        Ok(journal.update(|report| {
+            (report.node_image, report.configurations) = (Some(image), treatments);
+            report.not_tested.splice(..0, self.subject.not_tested(&self.checks));
+        })?)
+    }
+
+    async fn run_trials(&self, journal: &Arc<Journal>) -> Result<()> {
         let trials = self.checks.iter().flat_map(|check| self.modes.iter().map(move |mode| (*check, *mode)));
         let finished = stream::iter(trials)
             .take_while(|_| std::future::ready(journal.is_open()))
@@ -67,10 +92,11 @@ impl Run {
                     (self.subject.clone(), self.folder.clone(), Arc::clone(journal));
                 // Scenarios read and hash database files, so each has a thread to block.
                 tokio::task::spawn_blocking(move || {
+                    journal.progress.begin(check.name, mode);
                     let trial = tokio::runtime::Handle::current()
                         .block_on(trial::run(check, mode, &subject, &folder));
                     journal.update(|report| {
-                        say(&terminal::trial_line(check.name, mode, &trial));
+                        journal.progress.end(check.name, mode, &trial);
                         report.record(check.name, mode, trial);
                     })
                 })
@@ -84,6 +110,7 @@ impl Run {
 /// are not recorded as failures of the node.
 struct Journal {
     folder: PathBuf,
+    progress: Progress,
     report: Mutex<Report>,
 }
 
@@ -100,7 +127,9 @@ impl Journal {
         change(&mut report);
         report.save(&self.folder)?;
         if report.finished.is_some() {
-            say(&terminal::summary(&report, &self.folder));
+            self.progress.close();
+            report.publish(&self.folder)?;
+            self.progress.say(&terminal::summary(&report, &self.folder));
         }
         Ok(())
     }
@@ -109,9 +138,4 @@ impl Journal {
         self.update(|report| report.finish(stopped))?;
         Ok(self.report.lock().verdict)
     }
-}
-
-/// A closed pipe or terminal must not end a run that has rigs to remove and a report to write.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

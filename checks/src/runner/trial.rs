@@ -7,11 +7,12 @@ use std::time::Instant;
 use futures::FutureExt;
 use localdb_rig::{Error, Plan, Rig};
 
-use super::Subject;
 use super::aftermath::Aftermath;
 use super::exhibits::Exhibits;
+use super::gauges;
 use crate::check::{Entry, Mode};
-use crate::report::{Trial, folder};
+use crate::report::{Trial, folder, timeline};
+use crate::subject::Subject;
 use crate::verdict::{Finding, Judgement, Objection};
 
 /// The clause that every scenario relies on.
@@ -22,10 +23,10 @@ pub async fn run(check: &Entry, mode: Mode, subject: &Subject, run_folder: &Path
     let started = Instant::now();
     let label = if mode.is_control() { format!("{}-control", check.name) } else { check.name.to_owned() };
     let evidence = Path::new(folder::EVIDENCE).join(&label);
-    let plan = (check.plan)(mode).named(&label);
-    let overrides = plan.overrides();
+    let (plan, mut overrides) = subject.plan(check, mode);
 
-    let finding = AssertUnwindSafe(on_its_rig(check, mode, subject.apply(plan), &run_folder.join(&evidence)))
+    let folder = run_folder.join(&evidence);
+    let finding = AssertUnwindSafe(on_its_rig(check, mode, plan.named(&label), &folder, &mut overrides))
         .catch_unwind()
         .await
         .unwrap_or_else(|_| Err(Objection::Inconclusive("the check itself panicked".into())))
@@ -39,11 +40,21 @@ pub async fn run(check: &Entry, mode: Mode, subject: &Subject, run_folder: &Path
     }
 }
 
-async fn on_its_rig(check: &Entry, mode: Mode, plan: Plan, folder: &Path) -> Judgement<Finding> {
+async fn on_its_rig(
+    check: &Entry,
+    mode: Mode,
+    plan: Plan,
+    folder: &Path,
+    overrides: &mut Vec<String>,
+) -> Judgement<Finding> {
     let rig = plan.start().await?;
     let exhibits = Exhibits::new(folder, &rig);
 
-    let own = Finding::from(play(check, mode, &rig, &exhibits).await);
+    let (own, readings) = gauges::watch(&rig, play(check, mode, &rig, &exhibits)).await;
+    exhibits.save_json(timeline::READINGS_FILE, &readings)?;
+    overrides.extend(rig.overrides());
+
+    let own = Finding::from(own);
     let own = if mode.is_control() { own.of_control(check.control.breaks) } else { own };
     let shared = match Aftermath::collect(&rig, &exhibits).await {
         Ok(aftermath) => aftermath.judge((check.injects_io_errors)(mode)),

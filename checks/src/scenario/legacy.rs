@@ -1,5 +1,7 @@
 //! The queue file of the system that a node replaces.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use localdb_rig::{DATA_DIR, Node, PATIENCE, Result, wait_until};
 use rusqlite::Connection;
@@ -7,9 +9,18 @@ use rusqlite::Connection;
 pub const FILE: &str = "alarm-historian.db";
 pub const MIGRATED_FILE: &str = "alarm-historian.db.migrated";
 
+/// A database and its logs, by what follows the database's name.
+pub type Parts = BTreeMap<&'static str, Vec<u8>>;
+
 /// Leaves a stopped node a legacy file with these payloads, to migrate at its next start.
 pub async fn leave(node: &Node, payloads: &[String]) -> Result<()> {
-    node.write_file(FILE, &queue_file(payloads).context("cannot make a legacy file")?).await?;
+    leave_parts(node, &[("", queue_file(payloads).context("cannot make a legacy file")?)].into()).await
+}
+
+pub async fn leave_parts(node: &Node, parts: &Parts) -> Result<()> {
+    for (suffix, content) in parts {
+        node.write_file(&format!("{FILE}{suffix}"), content).await?;
+    }
     node.set("alarm_historian.legacy_database", format!("{DATA_DIR}/{FILE}")).await
 }
 
@@ -24,7 +35,26 @@ pub async fn migrated(node: &Node) -> Result<Vec<u8>> {
     })
 }
 
-fn queue_file(payloads: &[String]) -> anyhow::Result<Vec<u8>> {
+/// Each row's payload, and whether it is a dead letter.
+pub fn rows(parts: &Parts) -> anyhow::Result<Vec<(String, bool)>> {
+    let folder = tempfile::tempdir()?;
+    for (suffix, content) in parts {
+        std::fs::write(folder.path().join(format!("{FILE}{suffix}")), content)?;
+    }
+    let file = Connection::open(folder.path().join(FILE))?;
+    let dead = match file.column_exists(None, "Queue", "DeadLettered")? {
+        true => "ifnull(lower(trim(DeadLettered)) IN ('1', 'true'), 0)",
+        false => "0",
+    };
+    let mut select =
+        file.prepare(&format!("SELECT ifnull(CAST(PayloadJson AS TEXT), ''), {dead} FROM Queue"))?;
+    let rows = select.query_and_then([], |row| {
+        Ok((String::from_utf8_lossy(row.get_ref(0)?.as_bytes()?).into_owned(), row.get(1)?))
+    });
+    rows?.collect()
+}
+
+pub fn queue_file(payloads: &[String]) -> anyhow::Result<Vec<u8>> {
     let path = tempfile::NamedTempFile::new()?.into_temp_path();
     let file = Connection::open(&path)?;
     file.execute_batch(

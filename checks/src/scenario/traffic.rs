@@ -23,6 +23,11 @@ pub async fn deploy(rig: &Rig, node: Service, size_bytes: usize) -> Result<Publi
     Ok(published)
 }
 
+/// The operator's artifact, or a random one of this size.
+pub fn their_artifact_or(rig: &Rig, size_bytes: usize) -> Artifact {
+    rig.inputs().artifact.unwrap_or_else(|| Artifact::random(size_bytes))
+}
+
 /// Events that take turns among five alarms of this equipment.
 pub fn alarms(equipment: &str, count: u64) -> Vec<Value> {
     (0..count).map(|sequence| alarm(&format!("{equipment}-{}", sequence % 5), sequence)).collect()

@@ -25,6 +25,11 @@ pub async fn engine_available() -> Result<()> {
     engine().await.map(drop)
 }
 
+pub async fn engine_version() -> Result<String> {
+    let version = engine().await?.version().await.map_err(anyhow::Error::from)?;
+    Ok(version.version.unwrap_or_default())
+}
+
 pub(crate) async fn engine() -> Result<&'static Docker> {
     static ENGINE: OnceCell<Docker> = OnceCell::const_new();
     let connect = || async {

@@ -44,7 +44,7 @@ impl Program {
     /// The image's tag, and the SHA-256 of the program.
     pub async fn image(&self, docker: &Docker) -> Result<(String, Option<String>)> {
         let binary = read(&self.path)?;
-        ensure!(binary.starts_with(b"\x7fELF"), "{} is not a Linux executable", self.path.display());
+        ensure!(binary.starts_with(b"\x7fELF"), self.unrunnable("is not a Linux executable"));
         let sha256 = hex::encode(Sha256::digest(&binary));
 
         let mut context = assets::mounted("docker/program", "");
@@ -58,12 +58,16 @@ impl Program {
         Ok((tag, Some(sha256)))
     }
 
+    fn unrunnable(&self, problem: &str) -> crate::Error {
+        crate::Error::Unrunnable(format!("{} {problem}", self.path.display()))
+    }
+
     async fn libraries(&self) -> Result<Files> {
         let mut ldd = Command::new("ldd");
         let listing = ldd.arg(std::path::absolute(&self.path)?).env("LC_ALL", "C").env_remove("LD_PRELOAD");
         let listing = String::from_utf8(listing.output().await.context("running ldd")?.stdout)?;
         let mut places =
-            parse_ldd(&listing).with_context(|| format!("{} cannot run here", self.path.display()))?;
+            parse_ldd(&listing).map_err(|error| self.unrunnable(&format!("cannot run here: {error}")))?;
 
         let glibc =
             places.iter().find(|(_, source)| source.ends_with("libc.so.6")).map(|(_, path)| path.clone());

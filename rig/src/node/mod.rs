@@ -14,7 +14,7 @@ pub use self::api::{Intake, Receipt, Reply};
 pub use self::files::{Backup, DATA_DIR, DATABASE_FILE};
 pub(crate) use self::machine::Affliction;
 pub use self::sample::Sample;
-pub(crate) use self::settings::{Change, Settings};
+pub(crate) use self::settings::{CONFIG_PATH, Change, Settings};
 pub use self::status::{AlarmStatus, DeploymentStatus, Health, Reason, Status, SyncStatus};
 use crate::docker::{Container, Files};
 use crate::{EventKind, Images, NodeSource, Output, PATIENCE, Published, Result, Rig, RunState, Service};
@@ -82,7 +82,7 @@ impl Node {
 
     /// Runs `localdb-node --config FILE ARGUMENTS`, in a container of its own if the node is stopped.
     pub async fn cli(&self, arguments: &[&str]) -> Result<Output> {
-        let command = [&["localdb-node", "--config", settings::CONFIG_PATH], arguments].concat();
+        let command = [&["localdb-node", "--config", CONFIG_PATH], arguments].concat();
         let work = async {
             match self.is_running().await? {
                 true => Ok(self.container().exec(&command).await?),
@@ -138,6 +138,7 @@ impl Node {
     }
 
     async fn change(&self, change: Change) -> Result<()> {
+        self.rig.state().overrides.push(format!("{}: later, {change}", self.service));
         let work = async { self.install(self.with_settings(|settings| settings.apply(&change))??).await };
         self.record(EventKind::Operation, change.to_string(), work).await
     }

@@ -10,7 +10,7 @@ use crate::Service;
 use crate::docker::Files;
 use crate::topology::TOPOLOGY;
 
-pub(super) const CONFIG_PATH: &str = "/etc/localdb/node.yaml";
+pub(crate) const CONFIG_PATH: &str = "/etc/localdb/node.yaml";
 const SECRETS_FOLDER: &str = "/run/secrets/";
 
 #[derive(Clone)]

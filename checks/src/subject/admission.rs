@@ -1,0 +1,129 @@
+//! The first seconds of a run: is the build a node, and does it accept the configurations?
+
+use anyhow::anyhow;
+use futures::future::join_all;
+use localdb_rig::{A1, Error, Images, NodeSource, Output, Plan};
+
+use super::configuration::Configuration;
+use super::{Subject, pairing};
+use crate::report::Fingerprint;
+
+const MAX_QUOTE_CHARS: usize = 600;
+
+/// Why no check is run.
+pub enum Refusal {
+    /// The fault of the build or of a configuration.
+    Rejected(String),
+    Undecided(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Undecided(error)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        if error.is_inconclusive() {
+            Self::Undecided(error.into())
+        } else {
+            Self::Rejected(error.to_string())
+        }
+    }
+}
+
+impl Refusal {
+    fn of(self, what: &str) -> Self {
+        match self {
+            Self::Rejected(reason) => Self::Rejected(format!("{what}: {reason}")),
+            undecided => undecided,
+        }
+    }
+}
+
+/// Makes the build's image, and says what went into it.
+pub async fn identify(role: &str, build: &NodeSource) -> Result<Fingerprint, Refusal> {
+    let images = Images::prepare(build).await.map_err(|error| Refusal::from(error).of(&unfit(role)))?;
+    let name = match build {
+        NodeSource::Beside => "the localdb-node beside the gate".to_owned(),
+        NodeSource::Binary(path) => path.display().to_string(),
+        NodeSource::Image(reference) => format!("the image {reference}"),
+    };
+    let sha256 = images.node_sha256.unwrap_or_else(|| images.node.trim_start_matches("sha256:").to_owned());
+    Ok(Fingerprint { role: role.into(), name, sha256, bytes: None, version: None })
+}
+
+/// Returns the build's version, once it has started and answered as a node.
+pub async fn try_out(role: &str, build: &NodeSource) -> Result<String, Refusal> {
+    let attempt = async {
+        let output = build.run_sealed(&["--version"], b"").await?;
+        let version = output.stdout.trim().strip_prefix("localdb-node ").filter(|_| output.code == 0);
+        let version = version.ok_or_else(|| Refusal::Rejected(format!("`--version` {}", ending(&output))))?;
+
+        let rig = Plan::new([A1]).named("admission").node_source(build.clone()).start().await?;
+        rig.node(A1).status().await?;
+        rig.down().await?;
+        Ok(quote(version))
+    };
+    attempt.await.map_err(|refusal: Refusal| refusal.of(&unfit(role)))
+}
+
+fn unfit(role: &str) -> String {
+    format!("the {} is not a working localdb-node", role.to_lowercase())
+}
+
+impl Subject {
+    pub(crate) async fn admit_configurations(&self) -> Result<(), Refusal> {
+        let verdicts = join_all(self.configurations.iter().map(|file| check(&self.inputs.node, file))).await;
+        verdicts.into_iter().collect::<Result<(), _>>()?;
+        pairing::fault(&self.configurations).map_or(Ok(()), |fault| Err(Refusal::Rejected(fault)))
+    }
+}
+
+/// The file itself is the judge of its form. Its values are judged in the portable copy, because the
+/// file may fail here only for want of the plant's secrets.
+async fn check(build: &NodeSource, file: &Configuration) -> Result<(), Refusal> {
+    let portable = file.portable();
+    let (original, copy) = tokio::try_join!(objection(build, &file.bytes), async {
+        match &portable {
+            Some(portable) => objection(build, portable.as_bytes()).await,
+            None => Ok(None),
+        }
+    })?;
+    let names_a_line = |reason: &String| reason.contains(" at line ");
+    let reason = match original {
+        Some(reason)
+            if portable.is_none() || names_a_line(&reason) || copy.as_ref().is_some_and(names_a_line) =>
+        {
+            reason
+        }
+        None if portable.is_none() => {
+            return Err(anyhow!("the build accepts {}, but this gate cannot read it", file.name).into());
+        }
+        _ => match copy {
+            Some(reason) => reason,
+            None => return Ok(()),
+        },
+    };
+    Err(Refusal::Rejected(format!(
+        "the node refuses {}: {}",
+        file.name,
+        quote(&file.without_secrets(&reason))
+    )))
+}
+
+async fn objection(build: &NodeSource, configuration: &[u8]) -> Result<Option<String>, Refusal> {
+    let path = NodeSource::SEALED_CONFIG;
+    let Output { code, stderr, .. } =
+        build.run_sealed(&["--config", path, "check-config"], configuration).await?;
+    Ok((code != 0).then(|| stderr.trim().trim_start_matches("error: ").replace(&format!("{path}: "), "")))
+}
+
+fn ending(Output { code, stdout, stderr }: &Output) -> String {
+    format!("exited with code {code} and printed {:?}", quote(format!("{stdout}{stderr}").trim()))
+}
+
+fn quote(text: &str) -> String {
+    text.chars().take(MAX_QUOTE_CHARS).collect()
+}
