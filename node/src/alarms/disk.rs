@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::insert::NewRow;
+use crate::engine::Space;
 
-const MAX_RESERVE_BYTES: u64 = 128 << 20;
 /// Keys, indexes and replication records.
 const OVERHEAD_BYTES_PER_ROW: u64 = 800;
 /// A row is in the write-ahead log and in the file for a while.
@@ -18,12 +18,6 @@ pub(super) struct Disk {
     booked: AtomicU64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Space {
-    pub available: u64,
-    pub reserve: u64,
-}
-
 pub(super) struct Booking<'a> {
     disk: &'a Disk,
     bytes: u64,
@@ -34,12 +28,8 @@ impl Disk {
         Self { folder, reserve, booked: AtomicU64::new(0) }
     }
 
-    /// `None` where the file system does not say; the write itself then finds out.
     pub fn space(&self) -> Option<Space> {
-        let volume = rustix::fs::statvfs(&self.folder).ok().filter(|volume| volume.f_blocks > 0)?;
-        let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
-        let reserve = self.reserve.unwrap_or((bytes(volume.f_blocks) / 4).min(MAX_RESERVE_BYTES));
-        Some(Space { available: bytes(volume.f_bavail), reserve })
+        Space::of(&self.folder, self.reserve)
     }
 
     /// Sets room aside for `rows` until the booking is dropped, unless that would touch the reserve.

@@ -85,9 +85,10 @@ impl LocalDb {
         self.shared.changes.subscribe()
     }
 
-    /// For each key of `table`, whether the peer is known to hold that row's last write. Unpaired, it is.
+    /// For each key of `table`, whether the peer is known to hold that row's last write. Always true when
+    /// there is no peer to wait for, or no space to wait in.
     pub fn acknowledged(&self, table: &str, keys: &[Vec<Value>]) -> Result<Vec<bool>> {
-        if !self.shared.options.paired {
+        if !self.shared.waits_for_peer() {
             return Ok(vec![true; keys.len()]);
         }
         let writer = self.shared.exclusive()?;
@@ -124,7 +125,12 @@ impl LocalDb {
 
     /// Waits for the write under way, then releases the file. Later calls on any clone give
     /// [`Error::Closed`]. Dropping the last clone closes it too.
+    ///
+    /// # Panics
+    ///
+    /// Inside a [`write`](Self::write), which it would wait for without end.
     pub fn close(&self) {
+        assert!(self.shared.ensure_not_writing().is_ok(), "a database cannot be closed inside a write");
         self.shared.readers.close();
         self.shared.close_writer();
     }
@@ -181,9 +187,10 @@ impl LocalDb {
         self.shared.state.lock().catalog.digest
     }
 
-    /// Whether the wall clock is in doubt, so that nothing should expire by age.
+    /// Whether the wall clock is in doubt, so that nothing should expire by age. A disk that is running
+    /// out of space overrides the doubt.
     pub fn expiry_paused(&self) -> bool {
-        self.shared.state.lock().expiry_paused
+        self.shared.state.lock().expiry_paused()
     }
 
     pub fn set_expiry_paused(&self, paused: bool) {

@@ -43,7 +43,7 @@
 //!
 //! Conflicts resolve row by row, so a concurrent write can displace part of a transaction. A write that lost
 //! to a delete can come back if the tombstone was pruned before the two met, which takes a node that was
-//! unpaired, wiped, restored or cloned.
+//! unpaired, wiped, restored or cloned, or that ran short of disk while its peer was away.
 
 mod database;
 mod error;
@@ -72,3 +72,4 @@ pub use state::{Changes, Stats};
 pub use storage::file::FORMAT_VERSION;
 pub use storage::parked::ParkedRow;
 pub use storage::quarantine::QuarantinedRow;
+pub use storage::volume::Space;

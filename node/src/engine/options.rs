@@ -14,6 +14,9 @@ pub struct Options {
     pub max_oplog_entries: u64,
     /// The least time for which a tombstone is kept.
     pub tombstone_retention: Duration,
+    /// Bytes to keep free on the volume; see [`Space`](super::Space) for the default. Near that, history that
+    /// is over an hour old goes, acknowledged or not: it could otherwise fill the disk past what sync can free.
+    pub disk_reserve: Option<u64>,
     pub durability: Durability,
     pub clock: Clock,
 }
@@ -24,6 +27,7 @@ impl Default for Options {
             paired: false,
             max_oplog_entries: 1_000_000,
             tombstone_retention: Duration::from_secs(7 * 24 * 60 * 60),
+            disk_reserve: None,
             durability: Durability::default(),
             clock: Clock::default(),
         }

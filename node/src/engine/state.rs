@@ -56,6 +56,8 @@ pub struct State {
     pub tombstones_pruned: u64,
     pub last_prune_micros: Option<i64>,
     pub expiry_paused: bool,
+    /// As of the last upkeep.
+    pub short_of_space: bool,
     pub damage: Option<Damage>,
 }
 
@@ -63,6 +65,7 @@ pub struct State {
 #[derive(Clone)]
 pub enum Damage {
     MissingRow { table: String, row: RowId },
+    UnrecordedRows { table: String },
     EpochReused,
 }
 
@@ -84,6 +87,7 @@ impl State {
             tombstones_pruned: 0,
             last_prune_micros: None,
             expiry_paused: false,
+            short_of_space: false,
             damage: None,
         })
     }
@@ -91,6 +95,10 @@ impl State {
     /// The oplog position up to which the peer holds everything.
     pub fn acknowledged(&self) -> i64 {
         self.link.as_ref().map_or(0, |link| link.acknowledged).max(self.oplog.cut)
+    }
+
+    pub fn expiry_paused(&self) -> bool {
+        self.expiry_paused && !self.short_of_space
     }
 
     pub fn damage(&self) -> Option<String> {
@@ -112,6 +120,9 @@ impl std::fmt::Display for Damage {
         match self {
             Self::MissingRow { table, .. } => {
                 write!(formatter, "a row of table {table:?} is gone, though it was never deleted")
+            }
+            Self::UnrecordedRows { table } => {
+                write!(formatter, "table {table:?} has rows of which no write is on record")
             }
             Self::EpochReused => formatter.write_str(
                 "the peer holds writes of this process that it does not remember making, \

@@ -7,11 +7,14 @@ use super::storage::file;
 use super::storage::oplog::{self, CHUNK_ENTRIES};
 use super::storage::parked::{self, LiveRows};
 use super::storage::records::{self, Records, RowId};
+use super::storage::volume::Space;
 use super::writer::Writer;
 
 const TOMBSTONES_PER_COMMIT: usize = 10_000;
 /// Finding old tombstones reads every record, so it is done an eighth of the retention apart, up to this.
 const MAX_PRUNE_INTERVAL_MICROS: i64 = 60 * 60 * 1_000_000;
+/// The longest that a tombstone is kept when the disk is running out of space.
+const SHORT_RETENTION_MICROS: i64 = 60 * 60 * 1_000_000;
 
 impl LocalDb {
     /// Does the upkeep that is due: trims the oplog, prunes tombstones and gives free space back. With
@@ -19,6 +22,8 @@ impl LocalDb {
     /// program without one should call it every so often.
     pub fn maintain(&self) -> Result<()> {
         let db = &*self.shared;
+        let space = Space::of(file::folder_of(&db.path), db.options.disk_reserve);
+        db.state.lock().short_of_space = space.is_some_and(Space::is_short);
         // Shrinking goes first and last: on a full disk it is what makes room for the rest.
         let shrunk = db.shrink();
         db.tidy(&*db.exclusive()?)?;
@@ -29,11 +34,21 @@ impl LocalDb {
 }
 
 impl Shared {
+    /// Whether history is kept until the peer has it.
+    pub fn waits_for_peer(&self) -> bool {
+        self.options.paired && !self.state.lock().short_of_space
+    }
+
     /// Folds the oplog into the records, and cuts from it what no longer needs naming.
     pub fn tidy(&self, writer: &Writer) -> Result<()> {
-        let (mut span, mut floor, cut_through) = {
+        let cut_through = self.cut_through(&self.state.lock());
+        self.fold_and_cut(writer, cut_through)
+    }
+
+    fn fold_and_cut(&self, writer: &Writer, cut_through: i64) -> Result<()> {
+        let (mut span, mut floor) = {
             let state = self.state.lock();
-            (state.oplog, state.floor.clone(), self.cut_through(&state))
+            (state.oplog, state.floor.clone())
         };
         if span.unfolded() == 0 && cut_through == span.cut {
             return Ok(());
@@ -71,12 +86,16 @@ impl Shared {
 
     fn prune_tombstones(&self) -> Result<()> {
         let now = self.options.clock.now_micros();
-        let retention = i64::try_from(self.options.tombstone_retention.as_micros()).unwrap_or(i64::MAX);
+        let mut retention = i64::try_from(self.options.tombstone_retention.as_micros()).unwrap_or(i64::MAX);
+        let waits_for_peer = self.waits_for_peer();
         {
             let state = self.state.lock();
+            if state.short_of_space {
+                retention = retention.min(SHORT_RETENTION_MICROS);
+            }
             let interval = (retention / 8).min(MAX_PRUNE_INTERVAL_MICROS);
             let recently = state.last_prune_micros.is_some_and(|then| (now - then).abs() < interval);
-            if recently || state.expiry_paused {
+            if recently || state.expiry_paused() {
                 return Ok(());
             }
         }
@@ -92,8 +111,8 @@ impl Shared {
             let pruned = writer.transact(|connection| {
                 let (mut records, mut pruned) = (Records::prepare(connection)?, 0);
                 for (row, tombstone) in old {
-                    let peer_has_it = !self.options.paired || stable.covers(tombstone.stamp);
-                    if peer_has_it && records.get(&row)? == Some(tombstone) {
+                    let may_go = !waits_for_peer || stable.covers(tombstone.stamp);
+                    if may_go && records.get(&row)? == Some(tombstone) {
                         records.remove(&row)?;
                         pruned += 1;
                     }
@@ -103,6 +122,17 @@ impl Shared {
             self.state.lock().tombstones_pruned += pruned;
         }
         self.state.lock().last_prune_micros = Some(now);
+        if waits_for_peer { Ok(()) } else { self.drop_oplog_if_longer_than_records() }
+    }
+
+    /// Once tombstones have gone unacknowledged, a full round can be far smaller than the delta.
+    fn drop_oplog_if_longer_than_records(&self) -> Result<()> {
+        let span = self.state.lock().oplog;
+        if span.entries() > 0 && span.entries() > records::count(&*self.readers.begin()?)? {
+            let writer = self.exclusive()?;
+            let last = self.state.lock().oplog.last;
+            self.fold_and_cut(&writer, last)?;
+        }
         Ok(())
     }
 

@@ -216,7 +216,7 @@ impl Shared {
         Ok(reloaded)
     }
 
-    fn ensure_not_writing(&self) -> Result<()> {
+    pub fn ensure_not_writing(&self) -> Result<()> {
         if WRITING_TO.get() == self.address() {
             return Err(Error::Misuse("this call needs the write lock, which the enclosing write holds"));
         }

@@ -114,6 +114,7 @@ pub fn hello(context: &Context) -> Hello {
         wall_clock_micros: context.db.options().clock.now().as_microsecond(),
         schema: context.db.schema(),
         request: context.db.request(),
+        beat: context.options.beat(),
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the two nodes say to each other. `proto/localdb_sync.proto` explains each message.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::proto::{Goodbye, Heartbeat, Probe, Unseen};
@@ -49,6 +51,7 @@ pub struct Hello {
     pub wall_clock_micros: i64,
     pub schema: Schema,
     pub request: Request,
+    pub beat: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::address::PeerAddress;
 use super::keys::Keys;
 
+pub const SHORTEST_BEAT: Duration = Duration::from_millis(10);
+
 /// By default nothing listens and nothing dials.
 #[derive(Clone, Debug)]
 pub struct SyncOptions {
@@ -58,7 +60,7 @@ impl SyncOptions {
 
     /// The time between heartbeats, and the longest wait before dialling again.
     pub(super) fn beat(&self) -> Duration {
-        (self.failover_after / 5).max(Duration::from_millis(10))
+        (self.failover_after / 5).max(SHORTEST_BEAT)
     }
 
     /// The silence after which a call is given up.

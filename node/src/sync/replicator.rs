@@ -71,6 +71,8 @@ impl Replicator {
             None => None,
         };
         let listen_address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        // Until the peer's clock has been seen, this one may be the wrong one.
+        db.set_expiry_paused(options.is_paired());
         let context = Context::new(db, options, listen_address);
         if let Some(problem) = context.status().last_error {
             tracing::warn!("sync: {problem}");

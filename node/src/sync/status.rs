@@ -12,7 +12,7 @@ use super::options::Transport;
 use crate::concern::Concern;
 use crate::engine::Epoch;
 
-/// Past this difference between the wall clocks, health degrades and nothing expires by age.
+/// Past this difference between the wall clocks, health degrades.
 pub const MAX_CLOCK_SKEW: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +90,7 @@ pub struct Condition {
     pub call: CallCondition,
     pub upkeep_failure: Option<String>,
     pub clock_skew_ms: Option<i64>,
+    pub clock_in_doubt: bool,
     pub diverged_tables: Vec<String>,
     pub backlog_stalled: bool,
 }
@@ -201,7 +202,7 @@ impl Context {
             let direction = if skew > 0 { "ahead of" } else { "behind" };
             format!("the peer's clock is {} s {direction} this node's", skew.unsigned_abs() / 1000)
         });
-        add(degraded, "clock_skew", skew, "set both clocks right; until then nothing expires by age");
+        add(degraded, "clock_skew", skew, "set both clocks right, and keep them so with NTP");
         let parked = (status.parked_rows > 0)
             .then(|| format!("{} of the peer's changes could not be applied", status.parked_rows));
         add(

@@ -1,5 +1,7 @@
 //! Turns messages into their protobuf form and back.
 
+use std::time::Duration;
+
 use super::message::{Hello, Message, Notice, Pull, Resume};
 use super::proto::{self, Envelope, envelope::Body};
 use crate::engine::{
@@ -28,6 +30,7 @@ impl Codec {
                 wall_clock_micros: hello.wall_clock_micros,
                 schema: Some(encode_schema(hello.schema)),
                 request: Some(self.encode_request(hello.request)),
+                beat_micros: u64::try_from(hello.beat.as_micros()).unwrap_or(u64::MAX),
             }),
             Message::Goodbye(goodbye) => Body::Goodbye(goodbye),
             Message::Heartbeat(heartbeat) => Body::Heartbeat(heartbeat),
@@ -89,6 +92,7 @@ impl Codec {
                 // A hello of another version may lack these, and must get as far as the check of versions.
                 schema: decode_schema(hello.schema.unwrap_or_default())?,
                 request: hello.request.map(|it| self.decode_request(it)).transpose()?.unwrap_or_default(),
+                beat: Duration::from_micros(hello.beat_micros),
             }),
             Body::Goodbye(goodbye) => Message::Goodbye(goodbye),
             Body::Heartbeat(heartbeat) => Message::Heartbeat(heartbeat),

@@ -71,6 +71,7 @@ impl Node {
         let now = now_micros.clone();
         let mut options = Options {
             paired: true,
+            disk_reserve: Some(0),
             durability: Durability::ProcessCrash,
             clock: Clock::new(move || Timestamp::from_microsecond(now.load(SeqCst)).unwrap()),
             ..Options::default()

@@ -229,3 +229,13 @@ fn a_temporary_trigger_on_a_replicated_table_is_refused() {
     a.run("INSERT INTO tags VALUES ('x', 'junk')");
     assert_eq!(a.count("tags"), 1);
 }
+
+/// A try for each such row would take hours.
+#[test]
+fn a_great_many_rows_that_roll_the_transaction_back_are_all_parked() {
+    let (a, b) = pair();
+    refuse_bad_values(&b, "AFTER", "SELECT RAISE(ROLLBACK, 'no')");
+    a.insert_many("tag", 20_000, "iif(n % 2, 'bad', n)");
+    sync(&a, &b);
+    assert_eq!((b.count("tags"), b.stats().parked_rows), (10_000, 10_000));
+}

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use localdb_node::engine::Extent;
 use localdb_node::engine::rusqlite::types::Value;
 
-use crate::node::{HOUR_MICROS, Node, pair, sync};
+use crate::node::{HOUR_MICROS, Node, pair, pair_with, sync};
 
 /// Runs ten days of hourly work with a day's retention, and requires the end to be no larger than day four.
 fn levels_off(paired: bool) {
@@ -135,4 +136,36 @@ fn the_quarantine_is_bounded_in_rows_and_in_bytes() {
         let node = bereft(rows, value);
         assert_eq!((node.stats().quarantined_rows, node.count("localdb_quarantine")), (kept, kept));
     }
+}
+
+#[test]
+fn short_of_space_history_stops_waiting_for_an_absent_peer_and_nothing_is_lost() {
+    let (mut a, b) = pair();
+    a.insert_many("shared", 10, "n");
+    sync(&a, &b);
+    b.run("INSERT INTO tags VALUES ('written meanwhile', 1)");
+    a.insert_many("passing", 20_000, "n");
+    a.run("DELETE FROM tags WHERE name <> 'shared1'");
+    a.outlive_retention();
+    assert_eq!((a.tombstones(), a.stats().backlog), (20_009, 40_009));
+
+    a.options.disk_reserve = Some(u64::MAX);
+    a.restart();
+    a.set_expiry_paused(true);
+    a.maintain().unwrap();
+    assert_eq!((a.tombstones(), a.stats().oplog_entries), (0, 0));
+
+    assert_eq!(b.pull(&a).entries, 1);
+    sync(&a, &b);
+    assert_eq!(a.tags(), ["'shared1' 1", "'written meanwhile' 1"]);
+}
+
+#[test]
+fn a_round_does_not_take_the_last_of_the_disk() {
+    let (a, b) = pair_with(|options| options.disk_reserve = Some(u64::MAX));
+    a.insert_many("small", 10, "n");
+    b.pull(&a);
+
+    a.insert_many("large", 6, "zeroblob(1 << 20)");
+    assert!(a.serve(&b, Extent::Needed).unwrap_err().is_disk_full());
 }

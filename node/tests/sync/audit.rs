@@ -28,12 +28,24 @@ async fn a_changed_value_makes_both_unhealthy_until_the_row_is_written_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_row_with_no_record_is_a_difference() {
-    let pair = pair_whose_b_suffered("INSERT INTO tags VALUES ('stray', 1)").await;
+async fn a_lost_record_stops_sync_before_the_peer_deletes_its_row() {
+    let lose_one = "DELETE FROM localdb_records WHERE key = (SELECT max(key) FROM localdb_records)";
+    let pair = pair_whose_b_suffered(lose_one).await;
 
-    pair.a.concerns_become(&["diverged"]).await;
-    let compared = &pair.a.sync.verify().await.unwrap()[0];
-    assert_eq!((compared.rows, compared.peer_rows), (2, 3));
+    pair.b
+        .status_becomes("stopped", |it| it.paused.as_ref().is_some_and(|why| why.contains("on record")))
+        .await;
+    assert_eq!((pair.a.rows(), pair.b.rows()), (2, 2));
+    assert_eq!(pair.b.concerns().first().map(String::as_str), Some("sync_stopped"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_round_that_is_malformed_every_time_pauses_sync_and_keeps_the_connection() {
+    let pair = pair_whose_b_suffered("UPDATE localdb_records SET epoch = 7").await;
+
+    let paused = pair.a.status_becomes("paused", |it| it.paused.is_some()).await.paused.unwrap();
+    assert!(paused.contains("malformed"), "{paused}");
+    assert_eq!(pair.b.sync.status().counters.connections, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

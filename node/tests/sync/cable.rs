@@ -20,6 +20,7 @@ struct State {
     target: Option<SocketAddr>,
     swallowing: bool,
     cut_after_bytes: Option<usize>,
+    trickling: bool,
     recorded: Option<Vec<u8>>,
 }
 
@@ -47,6 +48,11 @@ impl Cable {
 
     pub fn cut_every(&self, bytes: usize) {
         self.state.lock().cut_after_bytes = Some(bytes);
+    }
+
+    /// Passes 20 KB a second.
+    pub fn trickle(&self) {
+        self.state.lock().trickling = true;
     }
 
     pub fn record(&self) {
@@ -89,6 +95,12 @@ impl Cable {
                 (0, true) => return Ok(()),
                 (0, false) => return to.shutdown().await,
                 (_, true) => {}
+                (_, false) if self.state.lock().trickling => {
+                    for piece in buffer[..read].chunks(1000) {
+                        to.write_all(piece).await?;
+                        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    }
+                }
                 (_, false) => to.write_all(&buffer[..read]).await?,
             }
         }

@@ -98,3 +98,35 @@ async fn skew_is_reported_on_both_and_pauses_expiry_while_it_lasts() {
     b.concerns_become(&[]).await;
     assert!(!b.db.expiry_paused());
 }
+
+#[tokio::test]
+async fn a_link_so_slow_that_one_frame_outlasts_the_silence_limit_still_carries_a_round() {
+    let pair = impatient_pair().await;
+    pair.cable.trickle();
+
+    pair.a.run("INSERT INTO tags VALUES ('big', randomblob(70000))").await;
+    pair.b.gets_rows(1).await;
+}
+
+#[tokio::test]
+async fn a_patient_node_beats_often_enough_for_an_impatient_peer() {
+    let with = |name, seconds| SyncOptions { failover_after: Duration::from_secs(seconds), ..options(name) };
+    let pair = Pair::start_with(with("a", 3600), with("b", 5)).await.connected().await;
+
+    let mut heard = None;
+    for _ in 0..4 {
+        heard = view_becomes(&pair.b, "heard a heartbeat", |view| view.last_heard > heard).await.last_heard;
+    }
+    assert_eq!(pair.b.sync.status().counters.connections, 1);
+}
+
+#[tokio::test]
+async fn expiry_waits_to_see_the_peers_clock_and_puts_up_with_some_drift() {
+    let alone = Node::start(options("a")).await;
+    assert!(alone.db.expiry_paused());
+
+    let pair = Pair::start().await;
+    pair.a.set_clock_ahead(300);
+    pair.b.concerns_become(&["clock_skew"]).await;
+    assert!(!pair.b.db.expiry_paused());
+}

@@ -14,14 +14,17 @@ use tempfile::{SpooledData, SpooledTempFile};
 
 use super::entry::Entry;
 use super::link::Link;
+use crate::engine::database::LocalDb;
 use crate::engine::error::{Error, Result};
 use crate::engine::schema::SchemaDigest;
 use crate::engine::stamp::{Epoch, Vector};
 use crate::engine::storage::file;
+use crate::engine::storage::volume::Space;
 
 /// Small enough that heartbeats get their turn on a slow link.
 pub const MAX_FRAME_BYTES: usize = 32 << 10;
 const MAX_BODY_IN_MEMORY_BYTES: usize = 4 << 20;
+const BYTES_BETWEEN_SPACE_CHECKS: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
@@ -88,6 +91,7 @@ impl Round {
 pub(super) struct Spool {
     sink: BufWriter<SpooledTempFile>,
     folder: PathBuf,
+    disk_reserve: Option<u64>,
     checksum: crc32fast::Hasher,
     scratch: Vec<u8>,
     pub bytes: u64,
@@ -95,13 +99,21 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub fn beside(database: &Path) -> Self {
-        let folder = file::folder_of(database).to_owned();
+    pub fn beside(db: &LocalDb) -> Self {
+        let (folder, disk_reserve) = (file::folder_of(db.path()).to_owned(), db.options().disk_reserve);
         let sink = BufWriter::with_capacity(
             BUFFER_BYTES,
             SpooledTempFile::new_in(MAX_BODY_IN_MEMORY_BYTES, &folder),
         );
-        Self { sink, folder, checksum: crc32fast::Hasher::new(), scratch: Vec::new(), bytes: 0, entries: 0 }
+        Self {
+            sink,
+            folder,
+            disk_reserve,
+            checksum: crc32fast::Hasher::new(),
+            scratch: Vec::new(),
+            bytes: 0,
+            entries: 0,
+        }
     }
 
     pub fn push(&mut self, entry: &Entry) -> Result<()> {
@@ -127,9 +139,17 @@ impl Spool {
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let total = self.bytes + bytes.len() as u64;
+        if total > MAX_BODY_IN_MEMORY_BYTES as u64
+            && total / BYTES_BETWEEN_SPACE_CHECKS != self.bytes / BYTES_BETWEEN_SPACE_CHECKS
+            && Space::of(&self.folder, self.disk_reserve).is_some_and(|space| !space.has_room_to_spool())
+        {
+            let cause = io::Error::new(io::ErrorKind::StorageFull, "the disk has too little free space");
+            return Err(spool_error(&self.folder)(cause));
+        }
         self.sink.write_all(bytes).map_err(spool_error(&self.folder))?;
         self.checksum.update(bytes);
-        self.bytes += bytes.len() as u64;
+        self.bytes = total;
         Ok(())
     }
 }
@@ -142,7 +162,7 @@ pub struct IncomingRound {
 
 impl Link {
     pub fn receive(&self, header: RoundHeader) -> IncomingRound {
-        IncomingRound { header, spool: Spool::beside(self.db.path()) }
+        IncomingRound { header, spool: Spool::beside(&self.db) }
     }
 }
 

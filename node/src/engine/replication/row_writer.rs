@@ -31,7 +31,8 @@ pub struct RowWriter<'a> {
 ///
 /// Refusals are rare and a savepoint for each row is not free, so the first try goes without. A refusal can
 /// leave half of a trigger's work behind, so it spoils that try, and the next one uses savepoints. Even so, a
-/// trigger can roll the whole transaction back; its row is then parked unasked on the next try.
+/// trigger can roll the whole transaction back. That try then goes on only to find any more such rows, and
+/// the next parks them all unasked.
 pub fn write_or_park<T>(
     writer: &Writer,
     catalog: &Catalog,
@@ -42,7 +43,7 @@ pub fn write_or_park<T>(
     loop {
         let refused_before = refused.len();
         let result = writer.transact(|connection| {
-            work(&mut RowWriter {
+            let value = work(&mut RowWriter {
                 connection,
                 catalog,
                 now_micros,
@@ -54,7 +55,8 @@ pub fn write_or_park<T>(
                     .collect::<Result<_>>()?,
                 any_parked: parked::any(connection)?,
                 refused: &mut refused,
-            })
+            })?;
+            if refused.len() == refused_before { Ok(value) } else { Err(Error::RolledBack) }
         });
         if refused.len() == refused_before {
             return result;
@@ -100,7 +102,11 @@ impl RowWriter<'_> {
         }
         let refusal = self.refusal(place, row, values)?;
         if let Some(reason) = &refusal {
-            if !with_savepoint || self.capture.transaction_lost(self.connection) {
+            if self.capture.transaction_lost(self.connection) {
+                self.refused.insert(row.clone(), reason.clone());
+                return self.capture.begin(self.connection).map(|()| refusal);
+            }
+            if !with_savepoint {
                 self.refused.insert(row.clone(), reason.clone());
                 return Err(Error::RolledBack);
             }

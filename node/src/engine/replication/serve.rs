@@ -6,8 +6,9 @@ use super::round::{Round, RoundHeader, Spool};
 use super::snapshot::Snapshot;
 use crate::engine::error::Result;
 use crate::engine::stamp::Vector;
+use crate::engine::state::Damage;
 use crate::engine::storage::oplog::{self, CHUNK_ENTRIES};
-use crate::engine::storage::parked::LiveRows;
+use crate::engine::storage::parked::{self, LiveRows};
 use crate::engine::storage::records::{Cursor, Record, Records, RowId};
 
 pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
@@ -27,7 +28,7 @@ pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
     drop(writer);
 
     let base = (extent == Extent::Needed && peer_vector.covers_all(&snapshot.floor)).then_some(peer_vector);
-    let mut body = Body { snapshot: &snapshot, spool: Spool::beside(&db.path), entry: Entry::default() };
+    let mut body = Body { snapshot: &snapshot, spool: Spool::beside(&link.db), entry: Entry::default() };
     match &base {
         Some(base) => body.add_changes_since(base)?,
         None => body.add_every_record()?,
@@ -59,8 +60,16 @@ impl Body<'_> {
         let Snapshot { reader, catalog, .. } = self.snapshot;
         for (place, table) in catalog.tables.iter().enumerate() {
             let (mut records, mut rows) = (Cursor::new(reader, table.id), LiveRows::new(reader, table)?);
+            let mut live_records = 0;
             while let Some((row, record)) = records.next()? {
                 self.add(place, &row, Some(record), |out| rows.read(&row, out))?;
+                live_records += i64::from(record.is_live());
+            }
+            // A record lost to a fault of the disk would make the peer delete its good copy of the row.
+            if table.count(reader)? > live_records + parked::count(reader)?.cast_signed() {
+                return Err(self
+                    .snapshot
+                    .stop_for(Damage::UnrecordedRows { table: table.name().to_owned() }));
             }
         }
         Ok(())

@@ -40,10 +40,10 @@ impl Snapshot {
 
     /// Stops sync for a live record with no row, which the peer would otherwise take for a delete.
     pub fn missing(&self, table: &Table, row: &RowId) -> Error {
-        self.db
-            .shared
-            .state
-            .lock()
-            .stop_for(Damage::MissingRow { table: table.name().to_owned(), row: row.clone() })
+        self.stop_for(Damage::MissingRow { table: table.name().to_owned(), row: row.clone() })
+    }
+
+    pub fn stop_for(&self, damage: Damage) -> Error {
+        self.db.shared.state.lock().stop_for(damage)
     }
 }

@@ -11,3 +11,4 @@ pub mod quarantine;
 pub mod readers;
 pub mod records;
 pub mod table;
+pub mod volume;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Row};
 
+use super::file;
 use crate::engine::error::Result;
 use crate::engine::stamp::Stamp;
 
@@ -130,6 +131,10 @@ pub fn old_tombstones(
     )?;
     let found = select.query_map((after.table_id, &after.key, before_micros), identified)?;
     Ok(found.take(limit).collect::<Result<_, _>>()?)
+}
+
+pub fn count(connection: &Connection) -> Result<u64> {
+    Ok(file::number(connection, "SELECT count(*) FROM localdb_records")?.unsigned_abs())
 }
 
 fn identified(row: &Row<'_>) -> rusqlite::Result<(RowId, Record)> {

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, blocking};
 use super::message::{Hello, Message, Pull};
+use super::options::SHORTEST_BEAT;
 use super::status::{CallCondition, PeerView};
 use super::transport::{Call, CallError, Inbox, Outbox};
 use super::wire::Malformed;
@@ -40,6 +41,8 @@ pub struct Session {
     context: Arc<Context>,
     memory: Arc<LinkMemory>,
     outbox: Outbox,
+    /// The time between heartbeats that suits both nodes.
+    beat: Duration,
     presence: presence::Presence,
     audits: audit::Exchange,
     full_round_wanted: Notify,
@@ -66,6 +69,7 @@ pub async fn run(
         context: context.clone(),
         memory: memory_of(context, context.db.link(hello.epoch)),
         outbox: call.outbox.clone(),
+        beat: hello.beat.clamp(SHORTEST_BEAT, context.options.beat()),
         presence: presence::Presence::new(hello.schema),
         audits: audit::Exchange::default(),
         full_round_wanted: Notify::new(),

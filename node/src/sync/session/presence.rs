@@ -54,7 +54,7 @@ async fn beat(session: &Session) -> Infallible {
             trouble: trouble.unwrap_or_default(),
         };
         session.outbox.send(Message::Heartbeat(heartbeat)).await;
-        sleep(context.options.beat()).await;
+        sleep(session.beat).await;
     }
 }
 

@@ -17,7 +17,8 @@ pub enum Part {
     Frame(Bytes),
 }
 
-const OUT_OF_TURN: engine::Error = engine::Error::Malformed("its parts came out of turn");
+const OUT_OF_TURN_REASON: &str = "its parts came out of turn";
+const OUT_OF_TURN: engine::Error = engine::Error::Malformed(OUT_OF_TURN_REASON);
 
 /// Returns only when the call has to end.
 pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> CallError {
@@ -51,7 +52,10 @@ pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> Cal
             }
             Ok(Some(Outcome::BaseMissing)) => true,
             Ok(Some(Outcome::Outdated) | None) => is_full,
-            Err(error @ engine::Error::Malformed(_)) => return CallError::Lost(error.to_string()),
+            // A round that is only malformed inside keeps the call, so that both nodes can say so.
+            Err(engine::Error::Malformed(OUT_OF_TURN_REASON)) => {
+                return CallError::Lost(OUT_OF_TURN.to_string());
+            }
             Err(_) => {
                 sleep(retry_delay(started.elapsed())).await;
                 is_full

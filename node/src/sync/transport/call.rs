@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, PollNext, Stream, StreamExt};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::DropGuard;
 use tonic::{Code, Status};
 
+use super::socket::Pulse;
 use crate::sync::keys::Keys;
 use crate::sync::message::Message;
 use crate::sync::proto::{Envelope, Goodbye};
@@ -42,6 +43,7 @@ pub struct Call {
 pub struct Inbox {
     envelopes: BoxStream<'static, Result<Envelope, Status>>,
     codec: Codec,
+    pulse: Pulse,
     silence_limit: Duration,
 }
 
@@ -64,19 +66,25 @@ impl Call {
 impl Inbox {
     pub(super) fn new(
         envelopes: BoxStream<'static, Result<Envelope, Status>>,
+        pulse: Pulse,
         silence_limit: Duration,
     ) -> Self {
-        Self { envelopes, codec: Codec::default(), silence_limit }
+        Self { envelopes, codec: Codec::default(), pulse, silence_limit }
     }
 
     /// The next message. A goodbye, the end of the call and too long a silence are errors.
     pub async fn next(&mut self) -> Result<Message, CallError> {
-        let silent =
-            |_| format!("the peer was silent for {}", humantime::format_duration(self.silence_limit));
-        let envelope = timeout(self.silence_limit, self.envelopes.next())
-            .await
-            .map_err(silent)
-            .map_err(CallError::Lost)?;
+        let mut heard = Instant::now();
+        let envelope = loop {
+            match timeout_at(heard + self.silence_limit, self.envelopes.next()).await {
+                Ok(envelope) => break envelope,
+                Err(_) if self.pulse.last() > heard => heard = self.pulse.last(),
+                Err(_) => {
+                    let silence = humantime::format_duration(self.silence_limit);
+                    return Err(CallError::Lost(format!("the peer was silent for {silence}")));
+                }
+            }
+        };
         let envelope =
             envelope.ok_or_else(|| CallError::Lost("the peer closed the connection".to_owned()))??;
         match self.codec.decode(envelope)? {

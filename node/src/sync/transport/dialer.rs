@@ -11,7 +11,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response};
 
 use super::call::{Call, CallError, Inbox, Outbox};
-use super::socket::{Socket, Stream};
+use super::socket::{Handle, Socket};
 use super::{MAX_MESSAGE_BYTES, WINDOW_BYTES, auth, tls};
 use crate::sync::address::PeerAddress;
 use crate::sync::keys::Keys;
@@ -20,10 +20,9 @@ use crate::sync::proto::local_db_sync_client::LocalDbSyncClient;
 
 /// If the peer refuses the bearer key, that is the first thing in the call's inbox.
 pub async fn dial(address: &PeerAddress, options: &SyncOptions, keys: Keys) -> Result<Call, CallError> {
-    let close = CancellationToken::new();
-    let socket_guard = close.clone().drop_guard();
-    let connect =
-        async { speak_http2(Socket::new(connect(address, options.transport, &keys).await?, close)).await };
+    let socket = Handle::new(CancellationToken::new());
+    let socket_guard = socket.close.clone().drop_guard();
+    let connect = async { speak_http2(connect(address, options.transport, &keys, &socket).await?).await };
     let no_answer = |_| CallError::Lost(format!("cannot reach {address}: no answer"));
     let channel = timeout(options.silence_limit(), connect).await.map_err(no_answer)??;
 
@@ -32,7 +31,8 @@ pub async fn dial(address: &PeerAddress, options: &SyncOptions, keys: Keys) -> R
     auth::present(&keys, request.metadata_mut());
     let mut client = LocalDbSyncClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let response = async move { client.sync(request).await.map(Response::into_inner) };
-    let inbox = Inbox::new(stream::once(response).try_flatten().boxed(), options.silence_limit());
+    let inbox =
+        Inbox::new(stream::once(response).try_flatten().boxed(), socket.pulse, options.silence_limit());
     Ok(Call { inbox, outbox, keys, _socket: socket_guard })
 }
 
@@ -40,13 +40,15 @@ async fn connect(
     address: &PeerAddress,
     transport: Transport,
     keys: &Keys,
-) -> Result<Box<dyn Stream>, CallError> {
+    socket: &Handle,
+) -> Result<Socket, CallError> {
     let unreachable = |error| CallError::lost(&format!("cannot reach {address}"), &error);
     let tcp = TcpStream::connect(address.to_string()).await.map_err(unreachable)?;
     tcp.set_nodelay(true).map_err(unreachable)?;
+    let tcp = Socket::new(Box::new(tcp), socket);
     match transport {
-        Transport::Tls => tls::connect(tcp, keys).await,
-        Transport::H2c => Ok(Box::new(tcp)),
+        Transport::Tls => Ok(Socket::new(tls::connect(tcp, keys).await?, socket)),
+        Transport::H2c => Ok(tcp),
     }
 }
 

@@ -14,7 +14,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
-use tonic::transport::server::Connected;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Call, CallError, Inbox, Outbox};
@@ -96,14 +95,15 @@ impl Port {
 
     /// Hands the connection to the server, and closes it unless it soon carries an authenticated call.
     async fn usher(self: Arc<Self>, tcp: TcpStream, sockets: mpsc::Sender<Socket>) {
-        let close = self.closing.child_token();
+        let handle = Handle::new(self.closing.child_token());
         let authenticated = async {
             tcp.set_nodelay(true).ok()?;
             let keys = self.keys.borrow().clone();
-            let stream = match self.transport {
-                Transport::H2c => Box::new(tcp),
+            let tcp = Socket::new(Box::new(tcp), &handle);
+            let socket = match self.transport {
+                Transport::H2c => tcp,
                 Transport::Tls => match tls::accept(tcp, &keys).await {
-                    Ok(stream) => stream,
+                    Ok(stream) => Socket::new(stream, &handle),
                     // Port scanners and health probes hang up all day, and say nothing about the peer.
                     Err(CallError::Lost(_)) => return None,
                     Err(refusal) => {
@@ -112,13 +112,11 @@ impl Port {
                     }
                 },
             };
-            let socket = Socket::new(stream, close.clone());
-            let in_use = socket.connect_info().in_use;
             sockets.send(socket).await.ok()?;
-            close.run_until_cancelled(in_use.cancelled()).await
+            handle.close.run_until_cancelled(handle.in_use.cancelled()).await
         };
         if timeout(self.silence_limit, authenticated).await.ok().flatten().is_none() {
-            close.cancel();
+            handle.close.cancel();
         }
     }
 
@@ -149,7 +147,7 @@ impl LocalDbSync for Port {
         };
         socket.in_use.cancel();
         let (outbox, outgoing) = Outbox::new();
-        let inbox = Inbox::new(incoming.boxed(), self.silence_limit);
+        let inbox = Inbox::new(incoming.boxed(), socket.pulse, self.silence_limit);
         let call = Call { inbox, outbox, keys, _socket: socket.close.drop_guard() };
         self.arrivals.send(Ok(call)).await.map_err(|_| Status::unavailable("the node is stopping"))?;
         Ok(Response::new(outgoing.map(Ok).boxed()))

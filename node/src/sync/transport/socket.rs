@@ -4,9 +4,12 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
@@ -14,6 +17,17 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// When bytes last came in. On a slow link that can be long before a whole message has.
+#[derive(Clone)]
+pub struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub fn last(&self) -> Instant {
+        *self.0.lock()
+    }
+}
+
+/// One goes around the TCP stream, to take its pulse, and one around whatever is layered on that.
 pub struct Socket {
     stream: Box<dyn Stream>,
     handle: Handle,
@@ -27,12 +41,18 @@ pub struct Handle {
     pub close: CancellationToken,
     /// Cancelled once the socket carries an authenticated call.
     pub in_use: CancellationToken,
+    pub pulse: Pulse,
+}
+
+impl Handle {
+    pub fn new(close: CancellationToken) -> Self {
+        Self { close, in_use: CancellationToken::new(), pulse: Pulse(Arc::new(Mutex::new(Instant::now()))) }
+    }
 }
 
 impl Socket {
-    pub fn new(stream: Box<dyn Stream>, close: CancellationToken) -> Self {
-        let closed = Box::pin(close.clone().cancelled_owned());
-        Self { stream, handle: Handle { close, in_use: CancellationToken::new() }, closed }
+    pub fn new(stream: Box<dyn Stream>, handle: &Handle) -> Self {
+        Self { stream, handle: handle.clone(), closed: Box::pin(handle.close.clone().cancelled_owned()) }
     }
 
     fn poll_open<T>(
@@ -67,13 +87,31 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.get_mut().poll_open(context, |stream, context| stream.poll_read(context, out))
+        let (socket, filled) = (self.get_mut(), out.filled().len());
+        let read = socket.poll_open(context, |stream, context| stream.poll_read(context, out));
+        if out.filled().len() > filled {
+            *socket.handle.pulse.0.lock() = Instant::now();
+        }
+        read
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.get_mut().poll_open(context, |stream, context| stream.poll_write(context, bytes))
+    }
+
+    /// TLS has one write in which to send an alert, behind whatever else it has queued.
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().poll_open(context, |stream, context| stream.poll_write_vectored(context, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

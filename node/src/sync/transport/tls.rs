@@ -23,11 +23,10 @@ use rustls::{
 };
 use sha2::Sha256;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::call::CallError;
-use super::socket::Stream;
+use super::socket::{Socket, Stream};
 use crate::sync::keys::{Keys, generate_key};
 
 const NAME: &str = "localdb-sync";
@@ -36,7 +35,7 @@ const HKDF_INFO: &[u8] = b"tls identity, ed25519";
 /// What RFC 8410 puts before the 32-byte seed of an Ed25519 private key.
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-pub async fn connect(tcp: TcpStream, keys: &Keys) -> Result<Box<dyn Stream>, CallError> {
+pub async fn connect(tcp: Socket, keys: &Keys) -> Result<Box<dyn Stream>, CallError> {
     let handshake = async {
         let connector = TlsConnector::from(Arc::new(client_config(keys).map_err(io::Error::other)?));
         let name = ServerName::try_from(NAME).map_err(io::Error::other)?;
@@ -48,7 +47,7 @@ pub async fn connect(tcp: TcpStream, keys: &Keys) -> Result<Box<dyn Stream>, Cal
     Ok(Box::new(handshake.await.map_err(explain)?))
 }
 
-pub async fn accept(tcp: TcpStream, keys: &Keys) -> Result<Box<dyn Stream>, CallError> {
+pub async fn accept(tcp: Socket, keys: &Keys) -> Result<Box<dyn Stream>, CallError> {
     let config = server_config(keys).map_err(io::Error::other).map_err(explain)?;
     Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(tcp).await.map_err(explain)?))
 }

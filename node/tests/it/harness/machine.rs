@@ -77,11 +77,6 @@ impl Machine {
     pub async fn start(&mut self) -> &mut Self {
         let config = self.config();
         let has_central = config.central.url.is_some();
-        // A process that another test is spawning holds a copy of the last node's lock until it has executed.
-        if let Ok(lock) = fs::File::open(format!("{}.lock", config.local_db.path.display())) {
-            eventually(|| lock.try_lock(), Result::is_ok).await.unwrap();
-            lock.unlock().unwrap();
-        }
         self.node = Some(Node::start(config).await.unwrap());
         self.wait_for(|status| has_central || status.deployment.state != DeploymentState::Starting).await;
         self
