@@ -41,10 +41,15 @@ impl NodeSource {
                 None => error,
             }
         })?;
-        let output = tokio::time::timeout(DEADLINE, container.output()).await;
+        let output = match tokio::time::timeout(DEADLINE, container.output()).await {
+            Ok(output) => Some(output?),
+            // It may be the engine that is slow.
+            Err(_) if !container.state().await?.is_alive() => Some(container.output().await?),
+            Err(_) => None,
+        };
         rig.down().await?;
-        let hung =
-            |_| Error::Unrunnable(format!("`{}` did not end within {DEADLINE:?}", arguments.join(" ")));
-        Ok(output.map_err(hung)??)
+        output.ok_or_else(|| {
+            Error::Unrunnable(format!("`{}` did not end within {DEADLINE:?}", arguments.join(" ")))
+        })
     }
 }

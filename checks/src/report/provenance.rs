@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use localdb_rig::Service;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -54,6 +55,7 @@ impl Fingerprint {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Treatment {
     pub file: String,
+    pub runs_as: Vec<Service>,
     pub node: Option<String>,
     pub cluster: Option<String>,
     /// The operator's values.

@@ -59,15 +59,19 @@ impl Run {
 
         let inputs = &self.subject.inputs;
         let previous = inputs.previous_node.iter().map(|build| ("Previous build", build));
-        for (place, (role, build)) in [("Build", &inputs.node)].into_iter().chain(previous).enumerate() {
+        let builds: Vec<_> = [("Build", &inputs.node)].into_iter().chain(previous).collect();
+        for (place, &(role, build)) in builds.iter().enumerate() {
             let fingerprint = admission::identify(role, build).await?;
             let line = format!("{role}: {}, SHA-256 {:.12}", fingerprint.name, fingerprint.sha256);
             journal.progress.say(&printable(&line));
             journal.update(|report| report.inputs.insert(place, fingerprint))?;
-            let version = admission::try_out(role, build).await?;
+            let version = admission::version(role, build).await?;
             journal.update(|report| report.inputs[place].version = Some(version))?;
         }
         self.subject.admit_configurations().await?;
+        for (role, build) in builds {
+            admission::try_out(role, build).await?;
+        }
 
         let (image, treatments) = (Images::prepare(&inputs.node).await?.node, self.subject.treatments());
         for treatment in &treatments {

@@ -33,18 +33,9 @@ impl From<Error> for Refusal {
     }
 }
 
-impl Refusal {
-    fn of(self, what: &str) -> Self {
-        match self {
-            Self::Rejected(reason) => Self::Rejected(format!("{what}: {reason}")),
-            undecided => undecided,
-        }
-    }
-}
-
 /// Makes the build's image, and says what went into it.
 pub async fn identify(role: &str, build: &NodeSource) -> Result<Fingerprint, Refusal> {
-    let images = Images::prepare(build).await.map_err(|error| Refusal::from(error).of(&unfit(role)))?;
+    let images = Images::prepare(build).await.map_err(|error| blame(role, error))?;
     let name = match build {
         NodeSource::Beside => "the localdb-node beside the gate".to_owned(),
         NodeSource::Binary(path) => path.display().to_string(),
@@ -54,23 +45,32 @@ pub async fn identify(role: &str, build: &NodeSource) -> Result<Fingerprint, Ref
     Ok(Fingerprint { role: role.into(), name, sha256, bytes: None, version: None })
 }
 
-/// Returns the build's version, once it has started and answered as a node.
-pub async fn try_out(role: &str, build: &NodeSource) -> Result<String, Refusal> {
-    let attempt = async {
-        let output = build.run_sealed(&["--version"], b"").await?;
-        let version = output.stdout.trim().strip_prefix("localdb-node ").filter(|_| output.code == 0);
-        let version = version.ok_or_else(|| Refusal::Rejected(format!("`--version` {}", ending(&output))))?;
-
-        let rig = Plan::new([A1]).named("admission").node_source(build.clone()).start().await?;
-        rig.node(A1).status().await?;
-        rig.down().await?;
-        Ok(quote(version))
-    };
-    attempt.await.map_err(|refusal: Refusal| refusal.of(&unfit(role)))
+/// The version that the build gives, if it calls itself a node.
+pub async fn version(role: &str, build: &NodeSource) -> Result<String, Refusal> {
+    let output = build.run_sealed(&["--version"], b"").await.map_err(|error| blame(role, error))?;
+    let version = output.stdout.trim().strip_prefix("localdb-node ").filter(|_| output.code == 0);
+    version
+        .map(quote)
+        .ok_or_else(|| blame(role, Error::Unrunnable(format!("`--version` {}", ending(&output)))))
 }
 
-fn unfit(role: &str) -> String {
-    format!("the {} is not a working localdb-node", role.to_lowercase())
+/// The build must start, and answer as a node.
+pub async fn try_out(role: &str, build: &NodeSource) -> Result<(), Refusal> {
+    let attempt = async {
+        let rig = Plan::new([A1]).named("admission").node_source(build.clone()).start().await?;
+        rig.node(A1).status().await?;
+        rig.down().await
+    };
+    attempt.await.map_err(|error| blame(role, error))
+}
+
+fn blame(role: &str, error: Error) -> Refusal {
+    match error.into() {
+        Refusal::Rejected(reason) => {
+            Refusal::Rejected(format!("the {} is not a working localdb-node: {reason}", role.to_lowercase()))
+        }
+        undecided => undecided,
+    }
 }
 
 impl Subject {
@@ -121,7 +121,8 @@ async fn objection(build: &NodeSource, configuration: &[u8]) -> Result<Option<St
 }
 
 fn ending(Output { code, stdout, stderr }: &Output) -> String {
-    format!("exited with code {code} and printed {:?}", quote(format!("{stdout}{stderr}").trim()))
+    let first_line = stdout.lines().chain(stderr.lines()).next().unwrap_or_default();
+    format!("exited with code {code} and printed {:?}", quote(first_line))
 }
 
 fn quote(text: &str) -> String {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use localdb_rig::Service;
 use serde_json::{Map, Value, json};
 
 use super::document::Document;
@@ -33,6 +34,10 @@ impl Configuration {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.document.as_ref()?.values.get(key).map(String::as_str)
+    }
+
+    pub fn is_preferred(&self) -> bool {
+        self.get("redundancy.preferred").is_some_and(|flag| keys::YES.contains(&flag.to_lowercase().as_str()))
     }
 
     /// The value, unless it is known only at the plant.
@@ -66,11 +71,12 @@ impl Configuration {
     }
 
     /// Only for a file that the node has accepted: until then, a tuning key could hold anything.
-    pub fn treatment(&self) -> Treatment {
+    pub fn treatment(&self, runs_as: &[Service]) -> Treatment {
         let setting = |key: &str, value: &str| Setting { key: key.into(), value: value.into() };
         let swapped = SWAPPED.iter().filter(|swapped| self.get(swapped.key).is_some());
         Treatment {
             file: self.name.clone(),
+            runs_as: runs_as.into(),
             node: self.literal("node.name").map(String::from),
             cluster: self.literal("node.cluster_id").map(String::from),
             tuning: TUNING.iter().filter_map(|key| Some(setting(key, self.get(key)?))).collect(),

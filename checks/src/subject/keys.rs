@@ -4,6 +4,8 @@ pub const ROLES: &str = "node.roles";
 pub const APPLY_COMMAND: &str = "central.apply_command";
 pub const CA_CERTIFICATE: &str = "alarm_historian.ca_certificate";
 
+pub const YES: [&str; 3] = ["true", "yes", "on"];
+
 /// Stands in for an apply command, so that applying still runs one. The node's image has no other program.
 pub const RIG_APPLY_COMMAND: [&str; 2] = ["localdb-node", "--version"];
 

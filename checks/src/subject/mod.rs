@@ -23,6 +23,7 @@ use self::configuration::Configuration;
 use crate::check::{Entry, Input, Mode};
 use crate::report::Fingerprint;
 use crate::scenario::legacy;
+use crate::scenario::pair::PAIR;
 
 /// The operator's inputs, as the command line names them.
 #[derive(clap::Args, Default)]
@@ -74,6 +75,8 @@ impl Subject {
             subject.fingerprints.push(Fingerprint::of("Configuration", &path, &bytes));
             subject.configurations.push(Configuration::new(&path, bytes, |name| std::env::var(name).ok())?);
         }
+        // Scenarios expect site-a-1 to be the preferred node.
+        subject.configurations.sort_by_key(|file| !file.is_preferred());
         if let Some(path) = artifact {
             let bytes = files::read(&path, files::MAX_ARTIFACT_MIB)?;
             ensure!(!bytes.is_empty(), "the artifact {} is empty", path.display());
@@ -121,7 +124,8 @@ impl Subject {
     }
 
     pub(crate) fn treatments(&self) -> Vec<crate::report::Treatment> {
-        self.configurations.iter().map(Configuration::treatment).collect()
+        let nodes = PAIR.chunks(if self.configurations.len() == 1 { 2 } else { 1 });
+        self.configurations.iter().zip(nodes).map(|(file, nodes)| file.treatment(nodes)).collect()
     }
 
     /// What a run of these checks leaves open about these inputs.

@@ -95,6 +95,19 @@ fn a_sink_that_is_off_by_default_is_turned_on_for_alarms_alone() {
 }
 
 #[test]
+fn the_preferred_node_runs_as_site_a_1_whichever_file_comes_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = ["no", "Yes"].map(|flag| {
+        let path = folder.path().join(flag);
+        std::fs::write(&path, format!("redundancy: {{preferred: {flag}}}")).unwrap();
+        path
+    });
+    let treatments =
+        Subject::read(Arguments { config: config.into(), ..Arguments::default() }).unwrap().treatments();
+    assert!(treatments[0].file.ends_with("Yes") && treatments[0].runs_as == [localdb_rig::A1]);
+}
+
+#[test]
 fn a_file_saved_on_windows_means_the_same() {
     let saved = format!("\u{feff}# Press line\r\n\r\n{}", PLANT.replace('\n', "\r\n"));
     assert_eq!(file(&saved).portable().unwrap(), file(PLANT).portable().unwrap());

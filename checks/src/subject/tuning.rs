@@ -5,12 +5,28 @@
 
 use std::time::Duration;
 
-use localdb_rig::{A1, A2, B1, B2, HISTORIAN, Plan, SQL};
+use localdb_rig::{A1, A2, B1, B2, Plan};
 
 use super::configuration::{Configuration, value};
-use super::keys::{APPLY_COMMAND, RIG_APPLY_COMMAND, TUNING};
+use super::keys::{APPLY_COMMAND, RIG_APPLY_COMMAND, TUNING, YES};
 
-const SINK_ENABLED: &str = "alarm_historian.enabled";
+/// The node's defaults that are outside a limit.
+const DEFAULTS: [(&str, &str); 2] =
+    [("alarm_historian.enabled", "false"), ("local_db.max_batch_size", "500")];
+
+const SEND_NO_ALARMS: [&str; 11] = [
+    "convergence",
+    "boot_from_cache",
+    "damaged_cache",
+    "retention_tombstones",
+    "oplog_rise_and_drain",
+    "pair_restart",
+    "rebuilt_peer",
+    "metrics",
+    "no_io_errors",
+    "default_off",
+    "wrong_key",
+];
 
 #[derive(Clone, Copy)]
 enum Scope {
@@ -35,12 +51,14 @@ use Scope::{Alarms, Every, Only};
 /// The first one that a value breaks applies.
 #[rustfmt::skip]
 const LIMITS: &[Limit] = &[
-    Limit(SINK_ENABLED, Exactly(&["true", "yes", "on"]), Alarms, "they need the sink"),
+    Limit("alarm_historian.enabled", Exactly(&YES), Alarms, "they need the sink"),
     Limit("redundancy.mode", Exactly(&["auto"]), Every, "the rig has no supervisor; role_unknown plays one"),
     Limit("redundancy.failover_after", AtLeast("3s"), Alarms, "copying a node's file pauses it"),
     Limit("redundancy.failover_after", AtMost("20s"), Alarms, "a takeover has to fit in a wait"),
     Limit("redundancy.failover_after", AtLeast("1s"), Every, "copying a node's file pauses it"),
     Limit("redundancy.failover_after", AtMost("60s"), Every, "reconnecting has to fit in a wait"),
+    Limit("local_db.transport", Exactly(&["tls"]), Only("wire_privacy"), "with h2c, anyone on the network can read the key and the data"),
+    Limit("local_db.max_batch_size", AtMost("16"), Only("snapshot_resync"), "a frame has to fit between two cuts of its link"),
     Limit("local_db.tombstone_retention", AtLeast("1h"), Every, "tombstones are compared"),
     Limit("local_db.max_oplog_entries", AtLeast("100"), Only("oplog_rise_and_drain"), "the backlog has to rise"),
     Limit("central.apply_timeout", AtLeast("10s"), Every, "many rigs share this machine"),
@@ -58,8 +76,8 @@ impl Limit {
     /// The operator's value and the one to use in its place, if theirs is out of bounds.
     fn replaces<'a>(&self, file: &'a Configuration) -> Option<(&'a str, &'static str)> {
         let Self(key, bound, ..) = *self;
-        // Every other default is within bounds.
-        let theirs = file.get(key).or((key == SINK_ENABLED).then_some("false"))?;
+        let default = DEFAULTS.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
+        let theirs = file.get(key).or(default)?;
         let ours = match bound {
             AtLeast(least) => (size(theirs)? < size(least)?).then_some(least),
             AtMost(most) => (size(theirs)? > size(most)?).then_some(most),
@@ -79,10 +97,9 @@ fn size(text: &str) -> Option<u128> {
 
 /// Adds to `overrides` each value that had to be moved. What the plan itself decides is there already.
 pub fn lay_under(mut plan: Plan, check: &str, files: &[Configuration], overrides: &mut Vec<String>) -> Plan {
-    let sends_alarms = plan.has(HISTORIAN) || !plan.has(SQL);
     let applies = |scope| match scope {
         Every => true,
-        Alarms => sends_alarms,
+        Alarms => !SEND_NO_ALARMS.contains(&check),
         Only(name) => name == check,
     };
     for (node, file) in [A1, A2, B1, B2].into_iter().zip(files.iter().cycle()) {
