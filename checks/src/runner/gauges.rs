@@ -24,9 +24,10 @@ pub async fn watch<T>(rig: &Rig, scenario: impl Future<Output = T>) -> (T, Vec<R
 
 async fn follow(node: Node, readings: Arc<Mutex<Vec<Reading>>>) {
     loop {
+        let at = Timestamp::now();
         let levels = node.status().await.ok().map(|status| [status.sync.backlog, status.alarms.pending]);
         let [backlog, pending] = levels.map_or([None; 2], |levels| levels.map(Some));
-        readings.lock().push(Reading { at: Timestamp::now(), node: node.service(), backlog, pending });
+        readings.lock().push(Reading { at, node: node.service(), backlog, pending });
         tokio::time::sleep(PERIOD).await;
     }
 }

@@ -135,11 +135,11 @@ pub fn gaps(files: &[Configuration]) -> Vec<String> {
     {
         let Some((theirs, ours)) = limit.replaces(file) else { continue };
         let checks = match scope {
-            Every => "the checks",
+            Every => "every check that does not set it",
             Alarms => "the checks that send alarms",
             Only(name) => name,
         };
-        let gap = format!("{key}: {theirs} in {checks}, where it is {ours} ({reason}).");
+        let gap = format!("{key}: {theirs} was replaced by {ours} in {checks} ({reason}).");
         if !gaps.contains(&gap) {
             gaps.push(gap);
         }
