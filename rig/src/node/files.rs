@@ -4,6 +4,7 @@ use anyhow::Context;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
+use super::machine::{Affliction, BALLAST_FILE};
 use crate::docker::Files;
 use crate::error::confirm;
 use crate::{EventKind, Node, Result, RunState, Sample, Service};
@@ -20,6 +21,11 @@ impl Backup {
         self.0.keys().cloned().collect()
     }
 
+    /// The database in it.
+    pub fn sample(self) -> anyhow::Result<Sample> {
+        Sample::of(self.0)
+    }
+
     pub fn file(&self, name: &str) -> Option<&[u8]> {
         self.0.get(name).map(Vec::as_slice)
     }
@@ -33,7 +39,7 @@ impl std::fmt::Debug for Backup {
 
 impl Node {
     pub async fn sample(&self) -> Result<Sample> {
-        Ok(Sample::of(self.backup().await?.0).with_context(|| format!("sampling {}", self.service))?)
+        Ok(self.backup().await?.sample().with_context(|| format!("sampling {}", self.service))?)
     }
 
     pub async fn backup(&self) -> Result<Backup> {
@@ -49,18 +55,37 @@ impl Node {
     async fn copy_frozen(&self) -> Result<Files> {
         let container = self.container();
         let files = match self.run_state().await? {
-            RunState::NotCreated => self.rig.sidecar().await?.download(&self.volume_path("")).await,
-            RunState::Paused | RunState::Exited(_) => container.download(DATA_DIR).await,
+            RunState::NotCreated => {
+                self.rig.sidecar().await?.download(&self.volume_path("")).await.map_err(Into::into)
+            }
+            RunState::Paused | RunState::Exited(_) => self.download_data().await,
             RunState::Running => {
                 container.pause().await?;
-                let files = container.download(DATA_DIR).await;
+                let files = self.download_data().await;
                 container.unpause().await?;
                 files
             }
         };
         let mut files = files?.context("there is no data folder")?;
-        files.remove(super::machine::BALLAST_FILE);
+        files.remove(BALLAST_FILE);
         Ok(files)
+    }
+
+    /// Goes around a ballast file, which can be a hundred times the size of the rest.
+    async fn download_data(&self) -> Result<Option<Files>> {
+        let container = self.container();
+        if !self.rig.state().afflictions.contains(&(self.service, Affliction::Disk)) {
+            return Ok(container.download(DATA_DIR).await?);
+        }
+        let mut files = Files::new();
+        for name in self.file_names().await?.into_iter().filter(|name| name != BALLAST_FILE) {
+            let within = container.download(&format!("{DATA_DIR}/{name}")).await?.unwrap_or_default();
+            files.extend(within.into_iter().map(|(path, content)| match path.is_empty() {
+                true => (name.clone(), content),
+                false => (format!("{name}/{path}"), content),
+            }));
+        }
+        Ok(Some(files))
     }
 
     /// A file by its absolute path, or its name in the data folder.

@@ -125,22 +125,37 @@ impl Node {
 
     /// Sets a key of the configuration file, such as `local_db.transport`, for the next start.
     pub fn set(&self, key: &str, value: impl Serialize) -> impl Future<Output = Result<()>> + Send {
-        self.change(Change::Set(key.to_owned(), json!(value)))
+        self.change([Change::Set(key.to_owned(), json!(value))])
+    }
+
+    /// Sets or unsets several keys in one replacement of the file, for a running node that reads it again.
+    pub async fn set_together<const N: usize>(&self, settings: [(&str, Option<&str>); N]) -> Result<()> {
+        let changes = settings.map(|(key, value)| match value {
+            Some(value) => Change::Set(key.to_owned(), json!(value)),
+            None => Change::Unset(key.to_owned()),
+        });
+        self.change(changes).await
     }
 
     pub async fn unset(&self, key: &str) -> Result<()> {
-        self.change(Change::Unset(key.to_owned())).await
+        self.change([Change::Unset(key.to_owned())]).await
     }
 
     /// Adds or replaces the file that `${secret:NAME}` reads.
     pub async fn set_secret(&self, name: &str, value: &str) -> Result<()> {
-        self.change(Change::Secret { name: name.to_owned(), value: value.to_owned() }).await
+        self.change([Change::Secret { name: name.to_owned(), value: value.to_owned() }]).await
     }
 
-    async fn change(&self, change: Change) -> Result<()> {
-        self.rig.state().overrides.push(format!("{}: later, {change}", self.service));
-        let work = async { self.install(self.with_settings(|settings| settings.apply(&change))??).await };
-        self.record(EventKind::Operation, change.to_string(), work).await
+    async fn change<const N: usize>(&self, changes: [Change; N]) -> Result<()> {
+        let work = async {
+            let mut files = Files::new();
+            for change in &changes {
+                self.rig.state().overrides.push(format!("{}: later, {change}", self.service));
+                files.extend(self.with_settings(|settings| settings.apply(change))??);
+            }
+            self.install(files).await
+        };
+        self.record(EventKind::Operation, changes.each_ref().map(Change::to_string).join(", "), work).await
     }
 
     /// Makes the next start of a stopped node run another build, on the same data.
