@@ -82,9 +82,10 @@ pub(crate) trait Check: 'static {
     }
 }
 
+pub type Scenario = dyn Fn(&Rig, Mode) -> LocalBoxFuture<'_, Result<Value>> + Sync;
+
 /// A check with its evidence as JSON, so that one list can hold them all. The judge therefore sees
 /// exactly what is saved.
-#[derive(Debug)]
 pub struct Entry {
     pub name: &'static str,
     pub promise: &'static str,
@@ -93,7 +94,7 @@ pub struct Entry {
     pub control_alters_evidence: bool,
     pub input: Option<Input>,
     pub plan: fn(Mode) -> Plan,
-    pub scenario: fn(&Rig, Mode) -> LocalBoxFuture<'_, Result<Value>>,
+    pub scenario: &'static Scenario,
     pub judge: fn(&Value) -> Judgement,
     pub injects_io_errors: fn(Mode) -> bool,
 }
@@ -113,14 +114,14 @@ impl Entry {
             control_alters_evidence: C::ALTER_EVIDENCE.is_some(),
             input: C::INPUT,
             plan: C::plan,
-            scenario: |rig, mode| Box::pin(async move { record::<C>(C::scenario(rig, mode).await?, mode) }),
+            scenario: &|rig, mode| Box::pin(async move { record::<C>(C::scenario(rig, mode).await?, mode) }),
             judge: judge::<C>,
             injects_io_errors: C::injects_io_errors,
         }
     }
 }
 
-fn record<C: Check>(mut evidence: C::Evidence, mode: Mode) -> Result<Value> {
+pub(crate) fn record<C: Check>(mut evidence: C::Evidence, mode: Mode) -> Result<Value> {
     if let (Mode::Control, Some(alter)) = (mode, C::ALTER_EVIDENCE) {
         alter(&mut evidence);
     }

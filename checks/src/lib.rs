@@ -10,6 +10,7 @@ mod alarms;
 pub mod catalogue;
 pub mod check;
 mod evidence;
+mod faults;
 mod operations;
 pub mod registry;
 mod replication;
@@ -18,3 +19,5 @@ pub mod runner;
 mod scenario;
 pub mod subject;
 pub mod verdict;
+
+pub use faults::chaos::Settings as ChaosSettings;

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow};
 
 use crate::alarms::*;
 use crate::check::Entry;
+use crate::faults::*;
 use crate::operations::*;
 use crate::replication::*;
 
@@ -29,6 +30,16 @@ pub static CHECKS: &[Entry] = &[
     Entry::of::<legacy_migration::LegacyMigration>(),
     Entry::of::<role_unknown::RoleUnknown>(),
     Entry::of::<unreplicated_drain::UnreplicatedDrain>(),
+    Entry::of::<partition_heal::PartitionHeal>(),
+    Entry::of::<long_absence::LongAbsence>(),
+    Entry::of::<restored_backup::RestoredBackup>(),
+    Entry::of::<cloned_node::ClonedNode>(),
+    Entry::of::<snapshot_resync::SnapshotResync>(),
+    Entry::of::<clock_skew::ClockSkew>(),
+    Entry::of::<disk_full::DiskFull>(),
+    Entry::of::<key_rotation::KeyRotation>(),
+    Entry::of::<wire_privacy::WirePrivacy>(),
+    Entry::of::<chaos::Chaos>(),
     Entry::of::<preflight::Preflight>(),
     Entry::of::<legacy_file::LegacyFile>(),
     Entry::of::<rolling_upgrade::RollingUpgrade>(),

@@ -101,3 +101,42 @@ fn the_docs_describe_the_registry() {
         );
     }
 }
+
+#[test]
+fn chaos_refuses_a_duration_that_it_cannot_run_and_names_its_seed() {
+    let folder = tempfile::tempdir().unwrap();
+    for duration in ["0s", "2h", "60", "soon"] {
+        assert_eq!(gate(folder.path(), &["chaos", "--duration", duration]).0, 2);
+        assert!(!folder.path().join("out").exists(), "{duration}");
+    }
+    let (code, printed) = gate(folder.path(), &["chaos", "--seed", "7", "--duration", "90s"]);
+    assert_eq!(code, 2);
+    assert!(printed.contains("--seed 7 --duration 1m30s") && printed.contains("not the timing"), "{printed}");
+}
+
+#[test]
+fn judge_reads_the_evidence_afresh_and_never_passes_what_is_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let judge = |path| gate(folder.path(), &["judge", path]);
+    let trial = folder.path().join("run/evidence/wire_privacy");
+    fs::create_dir_all(&trial).unwrap();
+    assert_eq!((judge("nowhere").0, judge(".").0, judge("run").0), (2, 2, 2));
+
+    let file = serde_json::json!({
+        "node": "site-a-1", "versions": [], "rows": {}, "artifacts": {"1": "ab"}, "pointers": {"1": "ab"}, "alarms": []
+    });
+    let mut evidence = serde_json::json!({
+        "captured_bytes": 9, "key_found": [], "payload_found": [], "accepted": [], "copies": [file, file],
+        "published": {"cluster_id": "a", "deployment_id": "d", "sha256": "ab", "generation": 1, "size_bytes": 1}
+    });
+    fs::write(trial.join("evidence.json"), evidence.to_string()).unwrap();
+    let (code, printed) = judge("run");
+    assert!(code == 2 && printed.contains("aftermath.json"), "{printed}");
+    fs::write(trial.join("aftermath.json"), "\u{feff}{\"logs\": [],\r\n\"integrity\": []}").unwrap();
+    assert_eq!((judge("run").0, judge("run/evidence").0, judge("run/evidence/wire_privacy/").0), (0, 0, 0));
+
+    evidence["key_found"] = ["as text"].into();
+    fs::write(trial.join("evidence.json"), evidence.to_string()).unwrap();
+    let (code, printed) = judge("run");
+    assert!(code == 1 && printed.contains("the key cannot be found"), "{printed}");
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use localdb_rig::{Node, Result, Service};
+use localdb_rig::{Backup, Node, Result, Service};
 use prost::bytes::Buf;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
@@ -14,9 +14,12 @@ use super::replica::{BufferedAlarm, Replica, Version};
 
 impl Replica {
     pub async fn of(node: &Node) -> Result<Self> {
-        let sample = node.sample().await?;
-        Ok(read(node.service(), &sample.open()?)
-            .with_context(|| format!("cannot read the file of {}", node.name()))?)
+        Self::in_backup(node.service(), node.backup().await?)
+    }
+
+    pub fn in_backup(node: Service, backup: Backup) -> Result<Self> {
+        let replica = backup.sample().and_then(|sample| read(node, &sample.open()?));
+        Ok(replica.with_context(|| format!("cannot read the file of {node}"))?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use localdb_rig::{Node, Result, Rig, Service};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::exhibits::Exhibits;
 use crate::evidence::logs::LogScan;
@@ -11,7 +11,7 @@ use crate::verdict::{Judgement, require};
 
 const SOUND_FILE: &str = "every database file passes integrity_check";
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Aftermath {
     logs: Vec<LogScan>,
     integrity: Vec<(Service, String)>,

@@ -3,6 +3,7 @@
 mod aftermath;
 mod exhibits;
 mod gauges;
+pub mod review;
 pub mod trial;
 
 use std::path::PathBuf;

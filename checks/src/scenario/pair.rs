@@ -45,3 +45,8 @@ pub fn cannot_sync(sync: &SyncStatus) -> bool {
     let blames_the_key = |error: &String| error.contains("key mismatch") || error.contains("api_key");
     !sync.paired || (!sync.connected && sync.last_error.as_ref().is_some_and(blames_the_key))
 }
+
+/// One of the sync counters, summed over both nodes.
+pub fn total(statuses: &[SyncStatus; 2], counter: &str) -> u64 {
+    statuses.iter().map(|sync| sync.counters[counter]).sum()
+}
