@@ -62,7 +62,11 @@ async fn on_its_rig(
     };
     let mut finding = own.and(shared);
     finding.observed = exhibits.redact(&finding.observed);
-    Ok(finding.and(rig.down().await.map_err(Objection::from)))
+    // The evidence is in, so this has no bearing on the verdict.
+    if let Err(error) = rig.down().await {
+        finding.observed += &format!(". Left behind: {error}");
+    }
+    Ok(finding)
 }
 
 async fn play(check: &Entry, mode: Mode, rig: &Rig, exhibits: &Exhibits<'_>) -> Judgement {

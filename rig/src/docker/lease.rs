@@ -296,7 +296,7 @@ pub async fn remove_abandoned_rigs() -> Result<()> {
         if serde_json::from_str(&owner).is_ok_and(|owner: Owner| owner.is_dead())
             && let Err(error) = remove(docker, &rig).await
         {
-            tracing::warn!("{error:#}");
+            tracing::debug!("{error:#}");
         }
     }
     Ok(())
