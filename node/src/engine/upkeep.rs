@@ -31,6 +31,13 @@ impl LocalDb {
         db.prune_tombstones()?;
         shrunk.and(db.shrink())
     }
+
+    /// Empties the caches of pages, which a burst of work has filled. A
+    /// [`Replicator`](crate::sync::Replicator) calls this once the database has been quiet for a few seconds.
+    pub fn release_memory(&self) -> Result<()> {
+        self.shared.readers.close_idle();
+        Ok(self.shared.exclusive()?.connection.release_memory()?)
+    }
 }
 
 impl Shared {
@@ -157,7 +164,7 @@ impl Shared {
         let mut released = false;
         loop {
             let writer = self.exclusive()?;
-            if !file::has_slack(&writer.connection)? {
+            if !file::has_slack(&writer.connection, released)? {
                 if released || file::log_is_large(&self.path) {
                     file::truncate_log(&writer.connection)?;
                 }

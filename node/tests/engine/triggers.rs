@@ -239,3 +239,33 @@ fn a_great_many_rows_that_roll_the_transaction_back_are_all_parked() {
     sync(&a, &b);
     assert_eq!((b.count("tags"), b.stats().parked_rows), (10_000, 10_000));
 }
+
+#[test]
+fn a_large_round_fires_the_users_triggers() {
+    let (a, b) = pair();
+    b.run(
+        "CREATE TABLE journal (name);
+         CREATE TRIGGER note AFTER INSERT ON tags BEGIN INSERT INTO journal VALUES (NEW.name); END",
+    );
+    a.insert_many("tag", 5000, "n");
+    sync(&a, &b);
+    assert_eq!(b.count("journal"), 5000);
+}
+
+#[test]
+fn writes_are_captured_after_a_large_round_whether_it_applied_or_failed() {
+    let (a, b) = pair();
+    let write_one = "INSERT INTO tags VALUES ('from b ' || random(), 0)";
+    b.run(write_one);
+    a.insert_many("tag", 5000, "n");
+
+    b.run("PRAGMA max_page_count = 1");
+    assert!(b.link_to(&a).apply(&a.serve(&b, Extent::Needed).unwrap()).unwrap_err().is_disk_full());
+    b.run("PRAGMA max_page_count = 1000000");
+    b.run(write_one);
+    b.pull(&a);
+    b.run(write_one);
+
+    sync(&a, &b);
+    assert_eq!(a.count("tags"), 5003);
+}

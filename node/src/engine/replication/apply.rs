@@ -1,5 +1,6 @@
 //! Rule 4: merges a round in one transaction.
 
+use super::bulk::{self, BulkMode};
 use super::entry::Theirs;
 use super::link::{Link, Outcome};
 use super::merge::{Side, Winner, merge};
@@ -18,7 +19,8 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
     if header.seen.highest() > MAX_HLC {
         return Err(Error::Malformed("its clock is out of range"));
     }
-    let mut writer = db.exclusive()?;
+    let mut write_lock = db.exclusive()?;
+    let writer = &mut *write_lock;
     let (catalog, my_seen, old_floor, old_span) = {
         let mut state = db.state.lock();
         state.ensure_undamaged()?;
@@ -32,12 +34,14 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
         (state.catalog.clone(), state.seen.clone(), state.floor.clone(), state.oplog)
     };
 
+    let is_large = header.entries >= bulk::LEAST_ENTRIES;
+    let bulk_mode = is_large.then(|| BulkMode::enter(&writer.connection, &catalog)).transpose()?;
     let now_micros = db.options.clock.now_micros();
     // Applied rows never enter the oplog, so it cannot name anything that the sender has seen.
     let floor = old_floor.join(&header.seen);
     let witness = Stamp { hlc: header.seen.get(link.peer), epoch: link.peer };
     let (rows_changed, span, parked_rows, quarantined_rows) =
-        write_or_park(&writer, &catalog, now_micros, |rows| {
+        write_or_park(writer, &catalog, now_micros, |rows| {
             let (connection, mut span) = (rows.connection, old_span);
             oplog::fold(connection, &mut span, now_micros)?;
             let records = Records::prepare(connection)?;
@@ -57,8 +61,9 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
         state.witness = Some(witness);
         link.note_applied(&mut state, &header.seen);
     }
-    drop(writer);
     db.changes.send_modify(|changes| changes.rounds += u64::from(rows_changed > 0));
+    drop(bulk_mode);
+    drop(write_lock);
     // The round is in, whatever becomes of this: the peer's next request measures the backlog again.
     if let Err(error) = link.measure_backlog() {
         tracing::debug!(%error, "cannot measure the backlog");

@@ -114,6 +114,13 @@ pub fn triggers(connection: &Connection, table: &Table) -> Result<Triggers> {
     })
 }
 
+/// Whether there is any trigger besides those that capture this many tables.
+pub fn has_other_triggers(connection: &Connection, tables: usize) -> Result<bool> {
+    let count = "SELECT count(*) FROM (SELECT type FROM main.sqlite_schema UNION ALL SELECT type FROM temp.sqlite_schema)
+                 WHERE type = 'trigger'";
+    Ok(file::number(connection, count)? != (EVENTS.len() * tables) as i64)
+}
+
 pub fn install_triggers(connection: &Connection, table: &Table) -> Result<()> {
     let written = format!("{APPEND} VALUES ({});", entry(table, "NEW.", false));
     let deleted = format!("{APPEND} VALUES ({});", entry(table, "OLD.", true));

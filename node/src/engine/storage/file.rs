@@ -159,12 +159,12 @@ pub fn copy(source: &Connection, to: &Path) -> Result<()> {
     sync_folder(folder)
 }
 
-/// Whether enough of the file is unused to be worth giving back.
-pub fn has_slack(connection: &Connection) -> Result<bool> {
+/// Whether enough of the file is unused to be worth giving back. It takes more to begin than to go on.
+pub fn has_slack(connection: &Connection, has_begun: bool) -> Result<bool> {
     const INCREMENTAL: i64 = 2;
     const LEAST_FREE_PAGES: i64 = 256;
-    let free_pages = number(connection, "PRAGMA freelist_count")?;
-    Ok(free_pages >= LEAST_FREE_PAGES.max(number(connection, "PRAGMA page_count")? / 16)
+    let tolerated = if has_begun { 0 } else { number(connection, "PRAGMA page_count")? / 16 };
+    Ok(number(connection, "PRAGMA freelist_count")? >= LEAST_FREE_PAGES.max(tolerated)
         && number(connection, "PRAGMA auto_vacuum")? == INCREMENTAL)
 }
 

@@ -55,30 +55,47 @@ pub fn newest(connection: &Connection) -> Result<Option<(i64, Stamp)>> {
 }
 
 /// The last position from `covered` to `last` up to which `vector` covers every entry that is left.
-pub fn covered_through(
-    connection: &Connection,
-    vector: &Vector,
-    mut covered: i64,
-    mut last: i64,
-) -> Result<i64> {
-    let mut select = connection.prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position = ?")?;
-    while covered < last {
-        let middle = last - (last - covered) / 2;
-        let stamp = select.query_one([middle], |row| Stamp::from_row(row, 0)).optional()?;
-        if stamp.is_none_or(|stamp| vector.covers(stamp)) {
-            covered = middle;
-        } else {
-            last = middle - 1;
-        }
-    }
-    Ok(covered)
+pub fn covered_through(connection: &Connection, vector: &Vector, covered: i64, last: i64) -> Result<i64> {
+    end_of_prefix(connection, covered, last, |stamp| vector.covers(stamp))
 }
 
-/// The least vector that covers the entries after `after` and up to `through`.
-pub fn stamps(connection: &Connection, after: i64, through: i64) -> Result<Vector> {
-    let mut select = connection
-        .prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position > ? AND position <= ?")?;
-    Ok(select.query_map([after, through], |row| Stamp::from_row(row, 0))?.collect::<Result<_, _>>()?)
+/// The least vector that covers the entries after `after` and up to `through`. An epoch's entries lie together
+/// and their clocks rise, so only the last of each is needed.
+pub fn stamps(connection: &Connection, after: i64, mut through: i64) -> Result<Vector> {
+    let mut vector = Vector::default();
+    while through > after
+        && let Some(newest) = stamp_at(connection, through)?
+    {
+        vector.raise(newest);
+        through = end_of_prefix(connection, after, through - 1, |stamp| stamp.epoch != newest.epoch)?;
+    }
+    Ok(vector)
+}
+
+/// A binary search that begins with short steps back from `last`, because a peer is seldom far behind.
+fn end_of_prefix(
+    connection: &Connection,
+    mut known: i64,
+    mut last: i64,
+    in_prefix: impl Fn(Stamp) -> bool,
+) -> Result<i64> {
+    let mut step = 0;
+    while known < last {
+        step = step.min((last - known) / 2);
+        let position = last - step;
+        if stamp_at(connection, position)?.is_none_or(&in_prefix) {
+            known = position;
+        } else {
+            last = position - 1;
+        }
+        step = step * 4 + 1;
+    }
+    Ok(known)
+}
+
+fn stamp_at(connection: &Connection, position: i64) -> Result<Option<Stamp>> {
+    let mut select = connection.prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position = ?")?;
+    Ok(select.query_one([position], |row| Stamp::from_row(row, 0)).optional()?)
 }
 
 /// The entries after `after` and up to `through`, in chunks that hold each key's last change in key order.
@@ -133,9 +150,21 @@ pub fn cut(connection: &Connection, span: &mut Span, floor: &mut Vector, through
     debug_assert!(through <= span.folded);
     let raised = floor.join(&stamps(connection, span.cut, through)?);
     epochs::raise_floor(connection, raised.changes_since(floor))?;
-    let mut delete = connection.prepare_cached("DELETE FROM localdb_oplog WHERE position <= ?")?;
-    delete.execute([through.min(span.last - 1)])?;
+    if through < span.last {
+        connection.prepare_cached("DELETE FROM localdb_oplog WHERE position <= ?")?.execute([through])?;
+    } else {
+        delete_all_but(connection, span.last)?;
+    }
     span.cut = covered_through(connection, &raised, through, span.last)?;
     *floor = raised;
+    Ok(())
+}
+
+/// SQLite empties a table page by page, which takes an eighth of the time of deleting its rows.
+fn delete_all_but(connection: &Connection, position: i64) -> Result<()> {
+    let mut select = connection.prepare_cached("SELECT * FROM localdb_oplog WHERE position = ?")?;
+    let kept: (i64, i64, i64, i64, Vec<u8>, bool) = select.query_one([position], |row| row.try_into())?;
+    file::run(connection, "DELETE FROM localdb_oplog")?;
+    connection.prepare_cached("INSERT INTO localdb_oplog VALUES (?, ?, ?, ?, ?, ?)")?.execute(kept)?;
     Ok(())
 }

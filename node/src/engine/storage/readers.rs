@@ -41,6 +41,11 @@ impl Readers {
         Ok(Reader { pool: self.clone(), connection: Some(connection) })
     }
 
+    pub fn close_idle(&self) {
+        let idle = self.idle.lock().as_mut().map(std::mem::take);
+        drop(idle);
+    }
+
     pub fn close(&self) {
         self.idle.lock().take();
     }
