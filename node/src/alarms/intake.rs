@@ -23,39 +23,26 @@ impl AlarmSink {
     /// Stores the events durably, or none of them. Concurrent callers share one commit.
     pub fn enqueue(&self, events: Vec<Event>) -> Result<Vec<Receipt>> {
         let rows: Vec<NewRow> = events.into_iter().map(NewRow::from).collect();
-        let (new, _) = self.admit(&rows)?;
-        let receipt = |(row, is_new): (NewRow, bool)| Receipt {
-            id: row.id,
-            status: if is_new { ReceiptStatus::Stored } else { ReceiptStatus::Duplicate },
-        };
-        Ok(rows.into_iter().zip(new).map(receipt).collect())
+        self.admit(&rows).map(|(new, _)| receipts(&rows, &new))
     }
 
     /// Returns which rows were new.
     pub(super) fn admit(&self, rows: &[NewRow]) -> Result<(Vec<bool>, Tally)> {
-        let stored = self.store(rows);
-        let mut activity = self.shared.activity.lock();
-        match &stored {
-            Ok((_, tally)) => {
-                activity.counters.stored += tally.new;
-                activity.counters.duplicates += tally.already_there;
-                activity.refusal.take_if(|_| tally.new > 0);
+        self.store(rows).inspect_err(|error| {
+            let mut activity = self.shared.activity.lock();
+            activity.counters.refused += rows.len() as u64;
+            if matches!(error, SinkError::DiskFull | SinkError::QueueFull { .. }) {
+                let for_disk = matches!(error, SinkError::DiskFull);
+                activity.refusal = Some(Refusal { for_disk, at: Instant::now() });
             }
-            Err(error) => {
-                activity.counters.refused += rows.len() as u64;
-                if matches!(error, SinkError::DiskFull | SinkError::QueueFull { .. }) {
-                    let for_disk = matches!(error, SinkError::DiskFull);
-                    activity.refusal = Some(Refusal { for_disk, at: Instant::now() });
-                }
-                if activity.refusal_warning.is_due(WARNING_INTERVAL) {
-                    tracing::warn!("refusing alarms: {error}");
-                }
+            if activity.refusal_warning.is_due(WARNING_INTERVAL) {
+                tracing::warn!("refusing alarms: {error}");
             }
-        }
-        stored
+        })
     }
 
-    fn store(&self, rows: &[NewRow]) -> Result<(Vec<bool>, Tally)> {
+    /// [`Self::admit`], but a refusal is not counted.
+    pub(super) fn store(&self, rows: &[NewRow]) -> Result<(Vec<bool>, Tally)> {
         let (sink, db) = (&*self.shared, self.db()?);
         if sink.historian.is_none() {
             return Err(SinkError::Disabled);
@@ -75,7 +62,11 @@ impl AlarmSink {
             lineage.remember(last_events);
             Ok((new, tally, evicted))
         })?;
-        if evicted > 0 && sink.activity.lock().eviction_warning.is_due(WARNING_INTERVAL) {
+        let mut activity = sink.activity.lock();
+        activity.counters.stored += tally.new;
+        activity.counters.duplicates += tally.already_there;
+        activity.refusal.take_if(|_| tally.new > 0);
+        if evicted > 0 && activity.eviction_warning.is_due(WARNING_INTERVAL) {
             tracing::warn!(evicted, "evicted the oldest alarms from the full queue; `status` has the total");
         }
         Ok((new, tally))
@@ -94,6 +85,14 @@ impl AlarmSink {
         evict(transaction, (pending - capacity).cast_signed(), now)?;
         Ok(pending - capacity)
     }
+}
+
+pub(super) fn receipts(rows: &[NewRow], new: &[bool]) -> Vec<Receipt> {
+    let receipt = |(row, &is_new): (&NewRow, &bool)| Receipt {
+        id: row.id.clone(),
+        status: if is_new { ReceiptStatus::Stored } else { ReceiptStatus::Duplicate },
+    };
+    rows.iter().zip(new).map(receipt).collect()
 }
 
 fn evict(transaction: &Connection, count: i64, now: Timestamp) -> rusqlite::Result<()> {

@@ -23,6 +23,7 @@ mod insert;
 mod intake;
 pub mod legacy;
 mod options;
+mod pool;
 mod salvage;
 mod sink;
 mod status;

@@ -14,6 +14,7 @@ use super::disk::Disk;
 use super::drain::Drain;
 use super::error::{Result, SinkError};
 use super::insert::Lineage;
+use super::pool::Pool;
 use super::status::Activity;
 use super::{SinkOptions, time};
 use crate::engine::LocalDb;
@@ -36,6 +37,7 @@ pub(super) struct Shared {
     /// `None`: the sink is disabled. It still holds what the peer replicates.
     pub historian: Option<Arc<dyn Historian>>,
     pub disk: Disk,
+    pub pool: Pool,
     pub lineage: Mutex<Lineage>,
     pub activity: Mutex<Activity>,
     /// Held for the whole of a batch, so only one is ever in flight.
@@ -63,6 +65,7 @@ impl AlarmSink {
             options,
             latch,
             historian,
+            pool: Pool::default(),
             lineage: Mutex::default(),
             activity: Mutex::default(),
             insertions_midway: watch::Sender::default(),

@@ -18,6 +18,8 @@ use crate::node::Parts;
 use crate::task::blocking;
 
 const DEFAULT_PAGE: usize = 100;
+/// So little is parsed sooner than it is handed to another thread.
+const SMALL_BODY_BYTES: usize = 8 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipts {
@@ -54,6 +56,10 @@ pub fn routes() -> Router<Arc<Parts>> {
 }
 
 async fn enqueue(State(parts): Shared, Payload(body): Payload) -> Answer<Receipts> {
+    if body.len() <= SMALL_BODY_BYTES {
+        let results = driver(&parts)?.sink.enqueue_pooled(Event::parse_all(&body)?).await?;
+        return Ok(Json(Receipts { results }));
+    }
     with_sink(&parts, move |sink| Ok(Receipts { results: sink.enqueue(Event::parse_all(&body)?)? })).await
 }
 

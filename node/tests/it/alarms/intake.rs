@@ -1,7 +1,9 @@
 //! What is stored, what is refused, and in which order.
 
 use localdb_node::alarms::ReceiptStatus::{Duplicate, Stored};
-use localdb_node::alarms::{AlarmSink, DeadFilter, DrainState, SinkError, SinkOptions, WhenFull};
+use localdb_node::alarms::{
+    AlarmSink, DeadFilter, DrainState, ReceiptStatus, SinkError, SinkOptions, WhenFull,
+};
 use localdb_node::concern::Severity;
 use localdb_node::gate::Role;
 use localdb_node::historian::Outcome;
@@ -173,4 +175,39 @@ async fn after_shutdown_every_call_is_an_error() {
     assert!(matches!(sink.status(), Err(SinkError::ShutDown)));
     assert!(matches!(sink.drain_once().await, Err(SinkError::ShutDown)));
     assert!(matches!(sink.retry_dead(&DeadFilter::default()), Err(SinkError::ShutDown)));
+}
+
+/// Offers the requests while the only blocking thread is taken, so that they all meet in the pool.
+fn offer_together(node: &Sink, requests: &[&[&str]]) -> Vec<Option<Vec<ReceiptStatus>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+    let (release, released) = std::sync::mpsc::channel();
+    runtime.spawn_blocking(move || released.recv());
+    let offer = async |names: &&[&str]| {
+        let receipts = node.sink.enqueue_pooled(names.iter().map(|name| event(name)).collect()).await.ok()?;
+        Some(receipts.into_iter().map(|receipt| receipt.status).collect())
+    };
+    let offers = futures::future::join_all(requests.iter().map(offer));
+    runtime.block_on(futures::future::join(offers, async { release.send(()).unwrap() })).0
+}
+
+#[test]
+fn pooled_requests_share_a_commit_and_each_gets_its_own_receipts() {
+    let node = Sink::new();
+    let commits_before = node.db.changes().borrow().writes;
+
+    let answers = offer_together(&node, &[&["a", "b"], &["b"], &["c", "a"]]);
+
+    assert_eq!(answers, [vec![Stored, Stored], vec![Duplicate], vec![Stored, Duplicate]].map(Some));
+    assert_eq!(node.db.changes().borrow().writes, commits_before + 1);
+}
+
+#[test]
+fn a_pooled_request_that_does_not_fit_is_refused_alone() {
+    let node = holding(3, WhenFull::Refuse);
+
+    let answers = offer_together(&node, &[&["a", "b"], &["c", "d"], &["e"]]);
+
+    assert_eq!(answers, [Some(vec![Stored, Stored]), None, Some(vec![Stored])]);
+    let status = node.status();
+    assert_eq!((status.pending, status.counters.stored, status.counters.refused), (3, 3, 2));
 }
