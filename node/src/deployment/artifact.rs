@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::{panic, thread};
 
 use sha2::{Digest, Sha256};
 
@@ -12,6 +13,7 @@ use sha2::{Digest, Sha256};
 pub const CHUNK_BYTES: usize = 128 * 1024;
 /// The largest artifact. PostgreSQL's own limit on a value is twice this.
 pub const MAX_ARTIFACT_BYTES: u64 = 512 * 1024 * 1024;
+const QUEUED_PIECES: usize = 8;
 
 /// A complete artifact and its hash. Clones share the file.
 #[derive(Clone, Debug)]
@@ -97,17 +99,39 @@ impl Spool {
         Ok(Self { file: scratch_file(folder, expected_bytes)?, bytes: 0, hash: Sha256::new() })
     }
 
+    /// Takes the pieces that `source` passes on, and hashes them on a second thread, as a site is waiting to boot.
+    pub fn fill_from<E: From<io::Error>>(
+        mut self,
+        source: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), E>,
+    ) -> Result<Artifact, E> {
+        let (pieces, queued) = mpsc::sync_channel::<Vec<u8>>(QUEUED_PIECES);
+        let hash = self.hash.clone();
+        let hashing = thread::Builder::new().spawn(move || queued.iter().fold(hash, Sha256::chain_update))?;
+        source(&mut |piece| {
+            pieces.send(piece.to_vec()).map_err(io::Error::other)?;
+            self.append(piece)
+        })?;
+        drop(pieces);
+        self.hash = hashing.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+        Ok(self.finish())
+    }
+
     pub fn finish(self) -> Artifact {
         Artifact { file: Arc::new(self.file), bytes: self.bytes, sha256: hex::encode(self.hash.finalize()) }
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        within_limit(self.bytes + bytes.len() as u64)?;
+        self.file.write_all(bytes)?;
+        self.bytes += bytes.len() as u64;
+        Ok(())
     }
 }
 
 impl Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        within_limit(self.bytes + bytes.len() as u64)?;
-        self.file.write_all(bytes)?;
+        self.append(bytes)?;
         self.hash.update(bytes);
-        self.bytes += bytes.len() as u64;
         Ok(bytes.len())
     }
 

@@ -1,6 +1,6 @@
 //! The two replicated tables that hold cached deployments. Every call blocks.
 
-use std::io::{self, Write};
+use std::io;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -90,9 +90,8 @@ impl Cache {
                 )?
                 .query_row(params![self.cluster_id, generation], |row| row.get(0))?;
             let at_most = (u64::from(chunks) * CHUNK_BYTES as u64).min(MAX_ARTIFACT_BYTES);
-            let mut spool = Spool::new(self.db.path().parent().unwrap_or(self.db.path()), at_most)?;
-            self.decode(connection, generation, |chunk| spool.write_all(chunk))?;
-            Ok::<_, CacheError>(spool.finish())
+            let spool = Spool::new(self.db.path().parent().unwrap_or(self.db.path()), at_most)?;
+            spool.fill_from(|take| self.decode(connection, generation, take))
         })?;
         matches_pointer(pointer, artifact.sha256()).map(|()| artifact)
     }
