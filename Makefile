@@ -3,7 +3,7 @@
 #
 #   make gate PROFILE=dev ARGS="convergence wrong_key"
 
-gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down soak: PROFILE ?= release
+gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down bench soak: PROFILE ?= release
 test controls: PROFILE ?= dev
 
 BUILD = cargo build --locked --workspace --bins --profile $(PROFILE)
@@ -12,7 +12,7 @@ BIN = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PRO
 RIG = $(or $(wildcard $(BIN)/localdb-rig),$(wildcard $(dir $(BIN))debug/localdb-rig),\
 	cargo run --locked --quiet --bin localdb-rig --)
 
-.PHONY: help gate test controls lint soak mutants
+.PHONY: help gate test controls lint bench soak mutants
 .PHONY: rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down
 
 help: ## List these targets
@@ -38,6 +38,11 @@ controls: ## Sabotage each check, and require it to fail
 lint: ## Check formatting, and run clippy with warnings as errors
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+bench: ## Measure release builds beside the peers, such as ARGS="bulk latency" CR_SQLITE=crsqlite.so
+	@scripts/setup.sh bench
+	$(BUILD)
+	@$(BIN)/localdb-bench $(ARGS)
 
 soak: TRACES ?= 100000
 soak: SEED ?= 0

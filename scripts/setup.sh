@@ -3,6 +3,7 @@
 #
 #   scripts/setup.sh rig    for the rig and the gate: a C compiler, an engine, and a way to get the base image
 #   scripts/setup.sh test   the same, and cargo-nextest and PostgreSQL's server programs
+#   scripts/setup.sh bench  the same, without cargo-nextest
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -63,17 +64,15 @@ need_postgresql() {
     for initdb in /usr/lib/postgresql/*/bin/initdb; do
         [ -x "$initdb" ] && return
     done
-    install_packages "The node's tests start PostgreSQL on loopback" postgresql
+    install_packages "The tests and benchmarks start PostgreSQL on loopback" postgresql
 }
 
 case "${1-}" in
-    rig | test) ;;
-    *) fail "usage: $0 rig|test" ;;
+    rig | test | bench) ;;
+    *) fail "usage: $0 rig|test|bench" ;;
 esac
 need_compiler
 need_engine
 need_base_image
-if [ "$1" = test ]; then
-    need_nextest
-    need_postgresql
-fi
+[ "$1" = rig ] || need_postgresql
+[ "$1" != test ] || need_nextest

@@ -8,6 +8,7 @@ pub mod crypto;
 pub mod deployment;
 pub mod engine;
 pub mod gate;
+mod heap;
 pub mod historian;
 pub mod http;
 pub mod node;

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::context::{Context, blocking};
 use crate::engine::{self, LocalDb};
+use crate::heap;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Upkeep waits for a quiet second, but no longer than this. The more it has to fold, the less each row costs.
 const MAX_UPKEEP_DELAY: Duration = Duration::from_secs(15);
+const QUIET_BEFORE_RELEASE: Duration = Duration::from_secs(2);
+/// Reads and audits fill the caches with no change to show for it.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
 const PARKED_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 /// A change that the peer has not taken after this long degrades health.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(10);
@@ -18,7 +22,12 @@ const BACKLOG_PATIENCE: Duration = Duration::from_secs(10);
 const SPOOL_PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 pub async fn run(context: Arc<Context>) {
-    tokio::join!(maintain(&context), retry_parked(&context), watch_backlog(&context));
+    tokio::join!(
+        maintain(&context),
+        release_memory(&context),
+        retry_parked(&context),
+        watch_backlog(&context)
+    );
 }
 
 async fn maintain(context: &Context) {
@@ -43,6 +52,22 @@ async fn maintain(context: &Context) {
         {
             context.link_memory.lock().take();
         }
+    }
+}
+
+async fn release_memory(context: &Context) {
+    let mut changes = context.db.changes();
+    loop {
+        changes.mark_unchanged();
+        sleep(QUIET_BEFORE_RELEASE).await;
+        if changes.has_changed().unwrap_or(false) {
+            continue;
+        }
+        let db = context.db.clone();
+        if let Err(error) = blocking(move || db.release_memory().map(|()| heap::trim())).await {
+            tracing::debug!(%error, "cannot release memory");
+        }
+        timeout(RELEASE_INTERVAL, changes.changed()).await.ok();
     }
 }
 

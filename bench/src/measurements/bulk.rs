@@ -1,0 +1,34 @@
+//! Inserts, updates and deletes every row through the library.
+
+use anyhow::Result;
+
+use crate::Bench;
+use crate::figure::{Figure, Samples, Unit, times};
+use crate::peers::Embedded;
+use crate::peers::cr_sqlite::CrSqlite;
+use crate::peers::library::Library;
+use crate::peers::sqlite::{SQLITE, Sqlite};
+use crate::workload::{self, Change};
+
+const CHANGES: [(Change, Figure); 4] = [
+    (Change::Insert, figure("Bulk insert, CPU", 1.5, 1.2)),
+    (Change::Update, figure("Bulk update of unindexed columns, CPU", 1.4, 1.1)),
+    (Change::DeadLetter, figure("Bulk update that moves an index entry, CPU", 1.4, 1.1)),
+    (Change::Delete, figure("Bulk delete, CPU", 1.4, 1.1)),
+];
+
+const fn figure(name: &'static str, must: f64, goal: f64) -> Figure {
+    Figure::new(name, Unit::Seconds).must(times(must, SQLITE)).goal(times(goal, SQLITE))
+}
+
+pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
+    let rows = workload::rows(bench.rows);
+    let (library, sqlite) = (Library::unpaired()?, Sqlite::new()?);
+    let cr_sqlite = bench.cr_sqlite.as_deref().map(CrSqlite::new).transpose()?;
+    for (change, figure) in CHANGES {
+        for peer in [&library as &dyn Embedded, &sqlite].into_iter().chain(cr_sqlite.as_deref()) {
+            samples.add(figure, peer.name(), peer.change(change, &rows)?.cpu);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! From before a write of one row until a query on the peer finds it.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use localdb_node::sync::generate_key;
+
+use crate::Bench;
+use crate::figure::{Figure, LOCALDB, Samples, Unit, quantile, times};
+use crate::meter::{seconds, until};
+use crate::peers::Embedded;
+use crate::peers::library::Library;
+use crate::peers::postgres::{POSTGRES, Postgres};
+use crate::workload::{self, Change, Row, SELECT_ONE};
+
+const QUANTILES: [(f64, Figure); 2] =
+    [(0.5, figure("Write to visible on the peer, p50")), (0.99, figure("Write to visible on the peer, p99"))];
+/// The first writes wait for the connection.
+const WARM_UP_WRITES: usize = 10;
+/// Lets the acknowledgement of one write pass before the next begins.
+const PAUSE: Duration = Duration::from_millis(1);
+
+const fn figure(name: &'static str) -> Figure {
+    Figure::new(name, Unit::Seconds).must(times(1.5, POSTGRES)).goal(times(0.5, POSTGRES))
+}
+
+pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
+    let rows = workload::rows(WARM_UP_WRITES + bench.rows / 100);
+    let measured = [
+        (LOCALDB, localdb(&rows).await?),
+        (POSTGRES, postgres(&rows, false).await?),
+        ("PostgreSQL, peer synced too", postgres(&rows, true).await?),
+    ];
+    for (subject, lags) in measured {
+        for (share, figure) in QUANTILES {
+            samples.add(figure, subject, quantile(&lags[WARM_UP_WRITES..], share));
+        }
+    }
+    Ok(())
+}
+
+async fn localdb(rows: &[Row]) -> Result<Vec<f64>> {
+    let (key, source, peer) = (generate_key(), Library::paired()?, Library::paired()?);
+    let listener = source.listen(&key).await?;
+    let _dialler = peer.dial(&listener, &key).await?;
+    let lags = lags(rows, async |row| {
+        source.transact(&|connection| Change::Insert.make(connection, std::slice::from_ref(row)))?;
+        let is_there = async || peer.db.read(|it| Ok(it.prepare_cached(SELECT_ONE)?.exists([&row.id])?));
+        until("LocalDb to replicate", is_there).await
+    })
+    .await?;
+    peer.check(Change::Insert, rows).map(|()| lags)
+}
+
+async fn postgres(rows: &[Row], peer_syncs: bool) -> Result<Vec<f64>> {
+    let (source, peer) = (Postgres::new().await?, Postgres::new().await?);
+    peer.subscribe_paused_to(&source).await?;
+    if peer_syncs {
+        peer.sync_each_apply().await?;
+    }
+    peer.resume().await?;
+    let lags = lags(rows, async |row| {
+        source.session.insert(row).await?;
+        peer.until_it_has(row).await
+    })
+    .await?;
+    peer.check(rows).await.map(|()| lags)
+}
+
+async fn lags(rows: &[Row], write_and_find: impl AsyncFn(&Row) -> Result<()>) -> Result<Vec<f64>> {
+    let mut lags = Vec::new();
+    for row in rows {
+        lags.push(seconds(write_and_find(row)).await?.0);
+        thread::sleep(PAUSE);
+    }
+    Ok(lags)
+}
