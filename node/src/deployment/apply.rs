@@ -97,7 +97,8 @@ impl Replacement {
     fn keep(mut self) -> io::Result<()> {
         remove_if_present(&sibling(&self.target, "previous"))?;
         self.kept = true;
-        Ok(())
+        // Or a power cut could bring that name back, and `recover` would put it over the good artifact.
+        File::open(self.target.parent().unwrap_or(&self.target))?.sync_all()
     }
 }
 

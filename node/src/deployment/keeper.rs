@@ -1,6 +1,7 @@
 //! Decides what runs. Each pass compares central's last answer, the cache and what is running, and closes the gap.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -19,7 +20,7 @@ use crate::config::CentralConfig;
 use crate::engine::{Changes, LocalDb};
 use crate::text::explain;
 
-/// How long a starting node waits for central before it turns to the cache.
+/// How long a starting node waits for central's answer, and then for its artifact, before it turns to the cache.
 const BOOT_PATIENCE: Duration = Duration::from_secs(3);
 /// The least time between two looks at the cache while rounds keep coming.
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -204,8 +205,24 @@ impl Keeper {
         {
             return Ok(artifact);
         }
-        let url = self.config.url.as_ref().context("central.url is not set")?;
-        Central::connect(url, &self.cluster_id).await?.fetch(current.generation, &self.folder).await
+        let url = self.config.url.clone().context("central.url is not set")?;
+        let (cluster_id, folder) = (self.cluster_id.clone(), self.folder.clone());
+        let mut download = pin!(async {
+            Central::connect(&url, &cluster_id).await?.fetch(current.generation, &folder).await
+        });
+        if self.running.is_some() {
+            return download.await;
+        }
+        if let Ok(downloaded) = timeout(BOOT_PATIENCE, &mut download).await {
+            return downloaded;
+        }
+        let boot_meanwhile = async {
+            self.boot_from_cache().await;
+            if self.running.is_some() {
+                self.report();
+            }
+        };
+        tokio::join!(download, boot_meanwhile).0
     }
 
     /// Runs the highest cached generation that verifies, if it is above the running one.

@@ -24,7 +24,11 @@ pub async fn reconcile(
         let central = Central::connect(url, cluster_id).await?;
         match central.find(generation).await? {
             // A central that has lost the current deployment too is being emptied or restored, and proves nothing.
-            None if generation > current && central.find(current).await?.is_some() => {
+            // Nor does a replica, which may lag.
+            None if generation > current
+                && !central.is_replica().await?
+                && central.find(current).await?.is_some() =>
+            {
                 on(cache, move |cache| cache.remove(generation)).await?;
                 tracing::warn!(generation, "dropped a cached generation that central does not know");
             }

@@ -179,3 +179,53 @@ async fn an_empty_central_changes_nothing() {
     assert_eq!(status.deployment.cached_generations, [generation]);
     assert_eq!(machine.read("run/artifact").unwrap(), b"configuration");
 }
+
+#[tokio::test]
+async fn a_slow_download_does_not_hold_up_a_boot_from_the_cache() {
+    let central = Postgres::new().await;
+    let first = central.publish(b"first").await;
+    let mut machine = Machine::with_central("a", &central);
+    machine.start().await.wait_until_cached(&[first]).await;
+    machine.stop().await;
+    let second = central.publish(b"second").await;
+    let hold_downloads = "
+        CREATE FUNCTION held(artifact bytea) RETURNS bytea LANGUAGE plpgsql AS $$ BEGIN
+            IF current_query() LIKE '%substring%' THEN PERFORM pg_advisory_xact_lock_shared(7); END IF;
+            RETURN artifact;
+        END $$;
+        ALTER TABLE deployment RENAME TO stored;
+        CREATE VIEW deployment AS SELECT cluster_id, generation, deployment_id, revision_hash,
+            held(artifact) AS artifact, activated_at FROM stored;
+        SELECT pg_advisory_lock(7)";
+    let holder = central.client().await;
+    holder.batch_execute(hold_downloads).await.unwrap();
+
+    let booted = machine.start().await.wait_for_state(DeploymentState::RunningFromCache).await;
+    assert_eq!(booted.generation, Some(first));
+    assert!(!booted.last_error.unwrap_or_default().contains("cannot fetch"), "it waited for the download");
+
+    drop(holder);
+    machine.wait_until_cached(&[second, first]).await;
+}
+
+#[tokio::test]
+async fn a_read_replica_that_lags_drops_no_generation() {
+    let central = Postgres::new().await;
+    let pose_as_replica = "
+        INSERT INTO deployment VALUES ('site-a', 1, 'release-1', 'revision', 'first');
+        INSERT INTO deployment VALUES ('site-a', 2, 'release-2', 'revision', 'second');
+        CREATE FUNCTION public.pg_is_in_recovery() RETURNS boolean LANGUAGE sql AS 'SELECT true';
+        ALTER DATABASE postgres SET search_path = public, pg_catalog";
+    central.execute(pose_as_replica).await;
+    let mut machine = Machine::new("a");
+    machine.start().await.store(1, b"first");
+    machine.store(3, b"third");
+    machine.execute("UPDATE deployment_artifacts SET chunk_base64 = 'AAAA' WHERE generation = 1");
+
+    let cache = machine.stop().await.set("central.url", central.url()).start().await.cache();
+
+    // The oldest generation is mended after the newest has been judged.
+    eventually(|| cache.is_intact(&cache.pointers().unwrap().pop().unwrap()).unwrap(), |intact| *intact)
+        .await;
+    machine.wait_for(|status| status.deployment.cached_generations == [3, 2, 1]).await;
+}

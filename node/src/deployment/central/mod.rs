@@ -91,6 +91,13 @@ impl Central {
         row.as_ref().map(deployment).transpose()
     }
 
+    /// Whether this server is a read replica, which may not have the newest generations yet.
+    pub(super) async fn is_replica(&self) -> anyhow::Result<bool> {
+        Ok(within(QUERY_TIMEOUT, self.client.query_one("SELECT pg_is_in_recovery()", &[]))
+            .await?
+            .try_get(0)?)
+    }
+
     /// Downloads an artifact slice by slice, from one snapshot, into a temporary file in `folder`.
     pub(super) async fn fetch(&self, generation: i64, folder: &Path) -> anyhow::Result<Artifact> {
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
