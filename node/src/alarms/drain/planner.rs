@@ -9,6 +9,9 @@
 //! a *hunt*: failing batches are halved with no pause, and an event that fails alone has its alarm
 //! put on the *bench*. The queue flows past the bench, and each accepted call is followed by a trial
 //! of one benched alarm.
+//!
+//! An event that is refused alone dies, but a long run of those with no accepted call is an outage:
+//! a proxy can answer 400 to everything.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
@@ -18,6 +21,8 @@ use crate::historian::{Failure, Outcome, Reply};
 
 const LADDER_SECONDS: [u64; 5] = [1, 2, 5, 15, 60];
 const OUTAGES_BEFORE_PROBING: usize = 3;
+/// Events that may die of a refusal with no accepted call between.
+const REFUSALS_BEFORE_OUTAGE: usize = 32;
 /// Enough to halve the largest batch down to one event.
 const HALVINGS: usize = 20;
 
@@ -84,6 +89,8 @@ pub struct Planner {
     probed: HashSet<String>,
     bench: VecDeque<Benched>,
     failed_trials: usize,
+    /// Events refused alone since the last accepted call.
+    refusals: usize,
 }
 
 impl Planner {
@@ -98,11 +105,12 @@ impl Planner {
             probed: HashSet::new(),
             bench: VecDeque::new(),
             failed_trials: 0,
+            refusals: 0,
         }
     }
 
     pub fn reset(&mut self) {
-        *self = Self::new(self.batch_size);
+        *self = Self { refusals: self.refusals, ..Self::new(self.batch_size) };
     }
 
     pub fn plan(&self) -> Plan {
@@ -147,7 +155,11 @@ impl Planner {
         let (outcomes, answered) = match reply {
             Ok(outcomes) => (outcomes, true),
             Err(Failure::Outage(reason)) => (vec![Outcome::Retry(reason); batch.len()], false),
-            Err(Failure::Refused(reason)) if batch.len() == 1 => (vec![Outcome::Permanent(reason)], true),
+            Err(Failure::Refused(reason)) if batch.len() == 1 => match self.believes_refusal(plan, &batch[0])
+            {
+                true => (vec![Outcome::Permanent(reason)], true),
+                false => (vec![Outcome::Retry(reason)], false),
+            },
             Err(Failure::Refused(_)) => {
                 self.limit = batch.len() / 2;
                 return Verdict { fates: vec![Fate::Unchanged; batch.len()], failure: None, backoff: None };
@@ -185,6 +197,22 @@ impl Planner {
         Verdict { fates: outcomes.into_iter().map(fate).collect(), failure, backoff }
     }
 
+    /// Past the limit, one event still dies each time that every alarm has had its turn. Otherwise a long
+    /// run of bad events would block its alarm for good where there is no other to show the historian works.
+    fn believes_refusal(&mut self, plan: &Plan, event: &Queued) -> bool {
+        let all_were_tried = match plan {
+            Plan::Oldest { .. } => false,
+            Plan::Probe { .. } => self.probed.contains(&event.alarm_id),
+            Plan::Trial(_) => self.failed_trials > self.bench.len() + LADDER_SECONDS.len(),
+        };
+        if all_were_tried {
+            self.probed.clear();
+            self.failed_trials = 0;
+        }
+        self.refusals += 1;
+        self.refusals <= REFUSALS_BEFORE_OUTAGE || all_were_tried
+    }
+
     fn failed_before(&self, plan: &Plan, event: &Queued) -> bool {
         matches!(plan, Plan::Trial(_))
             || event.attempts > 0
@@ -199,7 +227,7 @@ impl Planner {
         };
         self.hunt_budget = if hunting { 2 * self.batch_size + HALVINGS } else { 0 };
         self.limit = self.batch_size.min(self.limit * 2);
-        (self.just_accepted, self.outages, self.failed_trials) = (true, 0, 0);
+        (self.just_accepted, self.outages, self.failed_trials, self.refusals) = (true, 0, 0, 0);
         self.probed.clear();
     }
 

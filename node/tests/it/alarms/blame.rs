@@ -213,3 +213,39 @@ async fn under_random_poison_and_outages_every_good_event_arrives_once_and_in_it
         assert_eq!(by_alarm(node.historian.accepted()), by_alarm(labels), "seed {seed}");
     }
 }
+
+fn refusal() -> Failure {
+    Failure::Refused("HTTP 400".into())
+}
+
+#[tokio::test]
+async fn a_historian_that_refuses_everything_is_soon_taken_to_be_down() {
+    let node = allowing(1);
+    node.historian.fail_batches_with("", refusal());
+    node.give(&["lone"]);
+    node.drain().await;
+    assert_eq!(node.depth(), (0, 1));
+
+    node.give(&numbered("a", 500));
+    node.turns(200).await;
+
+    assert_eq!((node.depth(), node.charged().len()), ((469, 32), 32));
+    assert!(node.concern("historian_failing").is_some());
+    node.historian.accept_all();
+    run_until(&node, || node.depth() == (0, 32)).await;
+}
+
+#[tokio::test]
+async fn a_long_run_of_refused_events_blocks_neither_other_alarms_nor_its_own() {
+    for (bad, good, most_seconds) in [("bad", "good", 8), ("bad.", "good", 8), ("a.bad", "a.good", u64::MAX)]
+    {
+        let node = allowing(1);
+        node.historian.fail_batches_with(bad, refusal());
+        node.give(&[numbered(bad, 100), numbered(good, 200)].concat());
+
+        let waited = run_until(&node, || node.depth() == (0, 100)).await;
+
+        assert!(waited <= most_seconds, "backed off for {waited} s behind {bad}");
+        assert_eq!(node.historian.accepted().len(), 200);
+    }
+}
