@@ -1,14 +1,15 @@
 //! Reads queue rows out of a file that is not ours to trust: any column may be missing or hold any type.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use anyhow::Context;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 use tempfile::TempDir;
 
 use super::insert::{Follows, History, NewRow};
 use super::time;
+use crate::engine::offline;
 
 /// A queue table, and its names for payload, alarm, enqueue time, attempts, last attempt, last error and death.
 pub struct Layout {
@@ -79,24 +80,9 @@ pub struct ScratchCopy {
 
 impl ScratchCopy {
     pub fn of(path: &Path) -> anyhow::Result<Self> {
-        let folder = TempDir::new()?;
+        let folder = offline::scratch_folder().context("cannot create a temporary folder; set TMPDIR")?;
         let copy = folder.path().join("copy.db");
-        let duplicate = |suffix| -> std::io::Result<u64> {
-            let mut original = fs::File::open(with_suffix(path, suffix))?;
-            std::io::copy(&mut original, &mut fs::File::create(with_suffix(&copy, suffix))?)
-        };
-        duplicate("")?;
-        for log in ["-wal", "-journal"] {
-            if with_suffix(path, log).exists() {
-                duplicate(log)?;
-            }
-        }
+        offline::copy_untouched(&offline::resolve(path), &copy)?;
         Ok(Self { connection: Connection::open(copy)?, _folder: folder })
     }
-}
-
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }

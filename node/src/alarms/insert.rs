@@ -148,15 +148,16 @@ impl<'a> Inserter<'a> {
         now: Timestamp,
         lineage: Option<&'a Lineage>,
     ) -> rusqlite::Result<Self> {
-        // Starting after the newest row keeps the order when the clock steps back, and
-        // when the peer's clock is ahead.
+        // Starting after the newest row keeps the order when the clock steps back, and when the peer's
+        // clock is ahead. A dead letter from a clock that was far ahead would be followed for good.
         let newest: Option<String> = transaction
             .prepare_cached(
                 "SELECT max(newest) FROM (
                      SELECT max(enqueued_at_utc) AS newest FROM alarm_sf_events WHERE dead_lettered = 0
-                     UNION ALL SELECT max(enqueued_at_utc) FROM alarm_sf_events WHERE dead_lettered = 1)",
+                     UNION ALL SELECT max(enqueued_at_utc) FROM alarm_sf_events
+                               WHERE dead_lettered = 1 AND enqueued_at_utc < ?)",
             )?
-            .query_one((), |row| row.get(0))?;
+            .query_one([time::text(time::after(now, MAX_LEAD))], |row| row.get(0))?;
         let newest = newest.as_deref().and_then(time::parse);
         let next_enqueue = newest.map_or(now, |newest| now.max(time::after(newest, time::TICK)));
         Ok(Self {

@@ -12,10 +12,11 @@ use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags};
 use sha2::{Digest, Sha256};
 
 use super::error::Result;
-use super::foreign::{Layout, ScratchCopy, with_suffix};
+use super::foreign::{Layout, ScratchCopy};
 use super::insert::Inserter;
 use super::{AlarmSink, Tally, tables, time};
 use crate::concern::Concern;
+use crate::engine::offline::with_suffix;
 
 const QUEUE: Layout = Layout {
     table: "Queue",

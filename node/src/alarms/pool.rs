@@ -29,15 +29,25 @@ struct Requests {
 struct Caller {
     rows: Range<usize>,
     reply: oneshot::Sender<Result<Vec<Receipt>>>,
+    _permit: Box<dyn Send>,
 }
 
 impl AlarmSink {
-    /// [`enqueue`](Self::enqueue) for async callers with a few events each.
-    pub async fn enqueue_pooled(&self, events: Vec<Event>) -> Result<Vec<Receipt>> {
+    /// [`enqueue`](Self::enqueue) for async callers with a few events each. `permit` is kept for as long as
+    /// the events wait, which they do even if the caller has gone.
+    pub async fn enqueue_pooled(
+        &self,
+        events: Vec<Event>,
+        permit: impl Send + 'static,
+    ) -> Result<Vec<Receipt>> {
         let (reply, answer) = oneshot::channel();
         let is_first = {
             let Requests { rows, callers } = &mut *self.shared.pool.waiting.lock();
-            callers.push(Caller { rows: rows.len()..rows.len() + events.len(), reply });
+            callers.push(Caller {
+                rows: rows.len()..rows.len() + events.len(),
+                reply,
+                _permit: Box::new(permit),
+            });
             rows.extend(events.into_iter().map(NewRow::from));
             callers.len() == 1
         };
@@ -54,7 +64,7 @@ impl AlarmSink {
         let Requests { rows, callers } = std::mem::take(&mut *pool.waiting.lock());
         // What is refused as a whole may fit in part, so then each request gets its own answer.
         let together = (callers.len() > 1).then(|| self.store(&rows).ok()).flatten();
-        for Caller { rows: range, reply } in callers {
+        for Caller { rows: range, reply, _permit } in callers {
             let own = &rows[range.clone()];
             let answer = match &together {
                 Some((new, _)) => Ok(receipts(own, &new[range])),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -44,6 +45,8 @@ pub(super) struct Shared {
     pub drain: tokio::sync::Mutex<Drain>,
     /// Counts the local writes that put rows anywhere but at the end of the queue.
     pub insertions_midway: watch::Sender<u64>,
+    /// Until the alarms that a recovery held back have been looked for.
+    pub may_hold: AtomicBool,
     stopping: CancellationToken,
     abandon_call: CancellationToken,
 }
@@ -69,6 +72,7 @@ impl AlarmSink {
             lineage: Mutex::default(),
             activity: Mutex::default(),
             insertions_midway: watch::Sender::default(),
+            may_hold: AtomicBool::new(true),
             stopping: CancellationToken::new(),
             abandon_call: CancellationToken::new(),
         };

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
-use super::error::Result;
+use super::error::{Result, SinkError};
 use super::intake::Refusal;
 use super::{AlarmSink, WhenFull, tables, time};
 use crate::concern::{Concern, Severity};
@@ -84,12 +84,16 @@ pub struct AlarmStatus {
 pub(super) struct Activity {
     pub counters: AlarmCounters,
     pub last_error: Option<String>,
-    pub drain_error: Option<String>,
     pub legacy: Option<Concern>,
     pub legacy_retry: time::Throttle,
     pub refusal: Option<Refusal>,
     pub refusal_warning: time::Throttle,
     pub eviction_warning: time::Throttle,
+    drain_error: Option<String>,
+    /// The first and the last of the turns in a row that could not use the database.
+    failed_turns: Option<(Instant, Instant)>,
+    /// The oldest event's enqueue time, and the earliest time at which it is known to have been there.
+    oldest: Option<(Timestamp, Timestamp)>,
     last_drain: Option<Timestamp>,
     last_success: Option<Timestamp>,
     failing_since: Option<Timestamp>,
@@ -97,6 +101,19 @@ pub(super) struct Activity {
 }
 
 impl Activity {
+    pub fn turned(&mut self, error: Option<&SinkError>) {
+        let now = Instant::now();
+        self.drain_error = error.map(ToString::to_string);
+        self.failed_turns = error.map(|_| (self.failed_turns.map_or(now, |(first, _)| first), now));
+    }
+
+    /// An enqueue time can be in the future, after a wrong clock, and then the age runs from when it was seen.
+    fn age_of_oldest(&mut self, enqueued: Option<Timestamp>, now: Timestamp) -> Option<u64> {
+        let known = self.oldest.filter(|(oldest, _)| Some(*oldest) == enqueued).map(|(_, since)| since);
+        self.oldest = enqueued.map(|enqueued| (enqueued, known.unwrap_or(enqueued).min(now)));
+        self.oldest.map(|(_, since)| time::between(since, now).as_secs())
+    }
+
     pub fn sending(&mut self, now: Timestamp) {
         self.last_drain = Some(now);
         self.backoff.take_if(|_| self.failing_since.is_none());
@@ -133,12 +150,17 @@ impl AlarmStatus {
     /// The part of the status that is in the file, for when no node is running on it.
     pub fn of_file(database: &Path) -> rusqlite::Result<Self> {
         let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        Ok(stored(&connection, Timestamp::now())?.0)
+        Ok(stored(&connection, Timestamp::now())?.status)
     }
 }
 
-/// Also gives the time of the last eviction.
-fn stored(connection: &Connection, now: Timestamp) -> rusqlite::Result<(AlarmStatus, Option<Timestamp>)> {
+struct Stored {
+    status: AlarmStatus,
+    evicted_at: Option<Timestamp>,
+    oldest: Option<Timestamp>,
+}
+
+fn stored(connection: &Connection, now: Timestamp) -> rusqlite::Result<Stored> {
     let mut select = connection.prepare_cached(
         "SELECT pending, dead, evicted, evicted_from, evicted_to, evicted_at,
                 (SELECT min(enqueued_at_utc) FROM alarm_sf_events WHERE dead_lettered = 0)
@@ -156,19 +178,25 @@ fn stored(connection: &Connection, now: Timestamp) -> rusqlite::Result<(AlarmSta
             oldest_age_seconds: time(6)?.map(|oldest| time::between(oldest, now).as_secs()),
             ..AlarmStatus::default()
         };
-        Ok((status, time(5)?))
+        Ok(Stored { status, evicted_at: time(5)?, oldest: time(6)? })
     })
 }
 
 impl AlarmSink {
     /// The status, and the reasons why it is not healthy.
     pub fn status(&self) -> Result<(AlarmStatus, Vec<Concern>)> {
-        let (mut status, evicted_at) =
+        let Stored { mut status, evicted_at, oldest } =
             self.db()?.read(|connection| -> Result<_> { Ok(stored(connection, self.now())?) })?;
+        status.oldest_age_seconds = self.shared.activity.lock().age_of_oldest(oldest, self.now());
         self.add_activity(&mut status);
         let mut concerns = self.delivery_concerns(&status);
         concerns.extend(self.room_concerns(&status, evicted_at));
         Ok((status, concerns))
+    }
+
+    /// For how long every try of the drain has failed to use the database. The historian has no part in it.
+    pub fn drain_failing_for(&self) -> Duration {
+        self.shared.activity.lock().failed_turns.map_or(Duration::ZERO, |(first, last)| last - first)
     }
 
     fn add_activity(&self, status: &mut AlarmStatus) {

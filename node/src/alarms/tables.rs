@@ -27,6 +27,20 @@ CREATE TABLE IF NOT EXISTS alarm_sf_delivered (
     delivered_at_utc TEXT NOT NULL
 ) WITHOUT ROWID;
 
+CREATE TABLE IF NOT EXISTS alarm_sf_held (
+    id               TEXT NOT NULL PRIMARY KEY,
+    alarm_id         TEXT NOT NULL,
+    enqueued_at_utc  TEXT,
+    payload_json     BLOB NOT NULL,
+    attempt_count    INTEGER NOT NULL,
+    last_attempt_utc TEXT,
+    last_error       TEXT,
+    dead_lettered    INTEGER NOT NULL,
+    follows_id       TEXT,
+    hlc              INTEGER NOT NULL,
+    epoch            INTEGER NOT NULL
+);
+
 CREATE TABLE IF NOT EXISTS alarm_sf_migrations (
     fingerprint     TEXT NOT NULL PRIMARY KEY,
     migrated_at_utc TEXT NOT NULL

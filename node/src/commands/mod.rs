@@ -31,7 +31,7 @@ use crate::sync::generate_key;
 use crate::text::{explain, printable};
 
 /// How long an exit waits for blocking work, such as a name look-up that nothing answers.
-const EXIT_GRACE: Duration = Duration::from_millis(200);
+const EXIT_GRACE: Duration = Duration::from_millis(500);
 
 /// Keeps a site's deployed configuration and its alarms in a SQLite database that a redundant pair replicates.
 #[derive(Parser)]

@@ -18,16 +18,17 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         }
     });
 
-    let node = tokio::select! {
+    let mut node = tokio::select! {
         node = Node::start(config) => node?,
         () = &mut stop => return Ok(()),
     };
-    loop {
+    let outcome = loop {
         tokio::select! {
             _ = hangup.recv() => node.reload_keys(),
-            () = &mut stop => break,
+            () = &mut stop => break Ok(()),
+            failure = node.failure() => break Err(failure),
         }
-    }
+    };
     node.shutdown().await;
-    Ok(())
+    outcome
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use rusqlite::types::Value;
-use rusqlite::{Connection, OpenFlags, params_from_iter};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params_from_iter};
+use tempfile::TempDir;
 
 use super::database::LocalDb;
 use super::error::{Error, Result};
@@ -33,16 +35,22 @@ pub fn backup(path: &Path, to: &Path) -> Result<()> {
     file::copy(&file::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, to)
 }
 
+/// A temporary folder for copies of a database, which only its owner can enter.
+pub fn scratch_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix("localdb-").permissions(fs::Permissions::from_mode(0o700)).tempdir()
+}
+
 /// Copies a database and its log as plain bytes, because even a read-only connection writes beside the file.
 ///
 /// Another process may be writing. A checkpoint changes only pages that the log also holds, so the copy is
 /// consistent unless the log started afresh meanwhile, which its header shows.
 pub fn copy_untouched(path: &Path, to: &Path) -> Result<()> {
+    let create = |path: &Path| File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     let attempt = || {
         let before = log_identity(path)?;
-        io::copy(&mut File::open(path)?, &mut File::create(to)?)?;
+        io::copy(&mut File::open(path)?, &mut create(to)?)?;
         for log in ["-wal", "-journal"] {
-            let mut copy = File::create(with_suffix(to, log))?;
+            let mut copy = create(&with_suffix(to, log))?;
             if let Some(mut original) = open_if_present(&with_suffix(path, log))? {
                 io::copy(&mut original, &mut copy)?;
             }
@@ -162,6 +170,27 @@ impl LocalDb {
                 }
                 Ok(dropped)
             })
+        })
+    }
+
+    /// The stamp of each row's last write, if that write is known to have reached or come from a peer.
+    ///
+    /// A peer that has seen such a stamp has seen the row. That does not follow for other stamps, which a
+    /// process that was reverted with its memory may have given out twice.
+    pub fn shared_stamps(&self, table: &str, keys: &[Vec<Value>]) -> Result<Vec<Option<Stamp>>> {
+        let (table_id, _) = self.folded_table(table)?;
+        // Past its cap, the oplog is also cut over writes that no peer has.
+        let was_capped = self.stats().oplog_entries >= self.options().max_oplog_entries / 2;
+        let floor = if was_capped { Vector::default() } else { self.shared.state.lock().floor.clone() };
+        self.read(|connection| {
+            let mut select = connection
+                .prepare("SELECT hlc, epoch FROM localdb_records WHERE table_id = ? AND key = ?")?;
+            let shared = |key: &Vec<Value>| {
+                let row = RowId { table_id, key: value::key(key.iter().map(Into::into)) };
+                let stamp = select.query_one(row.params(), |row| Stamp::from_row(row, 0)).optional()?;
+                Ok(stamp.filter(|stamp| floor.covers(*stamp)))
+            };
+            keys.iter().map(shared).collect()
         })
     }
 

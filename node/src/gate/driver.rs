@@ -5,11 +5,15 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::election::{Ballot, Candidate, Election, Link};
-use super::{Latch, Role};
+use super::election::{Ballot, Candidate, Election, Fitness, Link};
+use super::{GateOptions, Latch, Role};
 use crate::sync::{PeerView, Replicator};
 
 const TOPIC: &str = "gate";
+/// How often in each `failover_after` to look at what wakes nobody: fitness, and the progress of a round.
+const LOOKS: u32 = 5;
+/// How many times `failover_after` a wait for the peer may get nowhere.
+const PATIENCE: u32 = 2;
 
 pub(super) enum Request {
     Appoint {
@@ -25,6 +29,7 @@ pub(super) enum Request {
 pub(super) struct View {
     pub own: Ballot,
     pub peer: Option<Ballot>,
+    /// When the number of Primaries last changed.
     pub since: Instant,
 }
 
@@ -38,6 +43,11 @@ impl View {
 pub(super) struct Driver {
     election: Election,
     failover_after: Duration,
+    longest_batch: Duration,
+    fitness: Box<dyn Fn() -> Fitness + Send>,
+    applies_failing_since: Option<Instant>,
+    /// When the present wait last got anywhere, and the bytes of rounds received until then.
+    wait: Option<(Instant, u64)>,
     latch: Latch,
     replicator: Replicator,
     peer: watch::Receiver<PeerView>,
@@ -49,10 +59,12 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         candidate: Candidate,
-        failover_after: Duration,
+        options: &GateOptions,
+        fitness: Box<dyn Fn() -> Fitness + Send>,
         latch: Latch,
         replicator: Replicator,
     ) -> (Self, watch::Receiver<View>) {
+        let GateOptions { failover_after, longest_batch, .. } = *options;
         let alone = !candidate.external && !latch.position().replicated();
         let mut election = Election::new(candidate, failover_after);
         if alone {
@@ -62,8 +74,20 @@ impl Driver {
         let (view, watcher) =
             watch::channel(View { own: election.ballot().clone(), peer: None, since: started });
         let peer = replicator.peer();
-        let driver =
-            Self { election, failover_after, latch, replicator, peer, view, started, snapshot_expires: None };
+        let driver = Self {
+            election,
+            failover_after,
+            longest_batch,
+            fitness,
+            applies_failing_since: None,
+            wait: None,
+            latch,
+            replicator,
+            peer,
+            view,
+            started,
+            snapshot_expires: None,
+        };
         driver.latch.set_role(driver.election.ballot().role);
         driver.announce();
         (driver, watcher)
@@ -89,10 +113,13 @@ impl Driver {
             self.election.appoint(Role::Unknown);
         }
         let link = self.link(now);
+        // After the link: damage also counts as caught up, and must not open the gate that it should close.
+        self.assess_fitness(now);
         loop {
             let before = self.election.ballot().clone();
             self.latch.set_role(before.role);
             self.election.step(&link, self.latch.position().sending());
+            self.limit_wait(&link, now);
             if *self.election.ballot() == before {
                 break;
             }
@@ -105,7 +132,43 @@ impl Driver {
             }
         };
         self.publish(peer, now);
-        takeover.into_iter().chain(self.snapshot_expires).min()
+        let look =
+            now.checked_add(self.failover_after / LOOKS).filter(|_| self.latch.position().replicated());
+        [takeover, self.snapshot_expires, look].into_iter().flatten().min()
+    }
+
+    fn assess_fitness(&mut self, now: Instant) {
+        let is_failing = self.replicator.reception().is_failing;
+        self.applies_failing_since = is_failing.then(|| self.applies_failing_since.unwrap_or(now));
+        let fitness = match self.applies_failing_since {
+            Some(since) if now - since >= self.failover_after => Fitness::Failing,
+            _ => (self.fitness)(),
+        };
+        if fitness != self.election.ballot().fitness {
+            tracing::warn!(?fitness, "this node's fitness for the Primary role has changed");
+            self.election.set_fitness(fitness);
+        }
+    }
+
+    /// Times the wait across connections, since a link that carries too little is never silent for long.
+    fn limit_wait(&mut self, link: &Link, now: Instant) {
+        if !self.election.is_waiting() {
+            self.wait = None;
+            return;
+        }
+        let reception = self.replicator.reception();
+        self.wait.take_if(|(_, bytes)| *bytes != reception.bytes || reception.is_applying_full_round);
+        let (since, _) = *self.wait.get_or_insert((now, reception.bytes));
+        let batch = match link {
+            Link::Up { peer, .. } if peer.yielded_to.is_none() => self.longest_batch,
+            _ => Duration::ZERO,
+        };
+        if now - since >= self.failover_after.saturating_mul(PATIENCE).saturating_add(batch) {
+            tracing::warn!(
+                "the peer connects, but its answer or its writes do not arrive; alarms may be sent twice"
+            );
+            self.election.stop_waiting();
+        }
     }
 
     fn link(&mut self, now: Instant) -> Link {
@@ -136,7 +199,13 @@ impl Driver {
             tracing::info!("this node is now {}", own.role);
         }
         if own_changed || peer_changed {
-            self.view.send_replace(View { own, peer, since: now });
+            self.view.send_modify(|view| {
+                let primaries = view.primaries().len();
+                (view.own, view.peer) = (own, peer);
+                if view.primaries().len() != primaries {
+                    view.since = now;
+                }
+            });
         }
     }
 
@@ -173,18 +242,21 @@ impl Driver {
             None => return Err("no peer is connected"),
         };
         let (primary, heir) = match (view.own.role, peer.role) {
-            (Role::Primary, Role::Secondary) => (&view.own.candidate, &peer.candidate),
-            (Role::Secondary, Role::Primary) => (&peer.candidate, &view.own.candidate),
+            (Role::Primary, Role::Secondary) => (&view.own, peer),
+            (Role::Secondary, Role::Primary) => (peer, &view.own),
             _ => return Err("the roles are changing; try again in a moment"),
         };
-        if primary.sink_enabled && !heir.sink_enabled {
+        if primary.candidate.sink_enabled && !heir.candidate.sink_enabled {
             return Err("the Secondary's alarm sink is disabled, so nobody would deliver");
         }
-        if self.peer.borrow().rounds_paused {
+        if heir.fitness < primary.fitness {
+            return Err("the Secondary's database is damaged or failing; see its health");
+        }
+        if self.peer.borrow().rounds_paused && primary.fitness == Fitness::Sound {
             return Err(
                 "replication is paused, so the Secondary would repeat alarms; stop the Primary to force it",
             );
         }
-        Ok(heir.clone())
+        Ok(heir.candidate.clone())
     }
 }

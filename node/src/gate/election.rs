@@ -7,7 +7,8 @@
 //! changes its mind needs the same answer in return, so two connected nodes never both send.
 //!
 //! With two nodes there is no majority: after `failover_after` of silence a node cannot tell a dead
-//! peer from a cut link, and takes over. Across a partition both send.
+//! peer from a cut link, and takes over. Across a partition both send. A link can also connect
+//! and carry too little for that agreement, so the wait for it has an end: [`Election::stop_waiting`].
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -26,6 +27,18 @@ pub enum Bid {
     TakeOver,
 }
 
+/// How well a node could do the Primary's work. A historian's outage is no part of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fitness {
+    /// It has lastingly failed to record deliveries, or to take in the peer's writes.
+    Failing,
+    /// Its file is corrupt or sync has stopped on it, so its queue may be out of date.
+    Damaged,
+    #[default]
+    Sound,
+}
+
 /// What does not change while a node runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
@@ -42,6 +55,8 @@ pub struct Candidate {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ballot {
     pub candidate: Candidate,
+    #[serde(default)]
+    pub fitness: Fitness,
     pub bid: Bid,
     /// The number of the claim that this node is making.
     pub claim: Option<u64>,
@@ -53,7 +68,7 @@ pub struct Ballot {
 impl Ballot {
     fn rank(&self) -> impl Ord {
         let Candidate { name, run, sink_enabled, preferred, .. } = &self.candidate;
-        (*sink_enabled, self.bid, self.claim.is_some(), *preferred, Reverse(name), *run)
+        (*sink_enabled, self.fitness, self.bid, self.claim.is_some(), *preferred, Reverse(name), *run)
     }
 }
 
@@ -73,22 +88,57 @@ pub enum Link {
     },
 }
 
+/// Where a node stands with the agreement that it needs before it sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Agreement {
+    /// It has it, or needs none.
+    Settled,
+    Awaited,
+    /// It sends without, and a new connection does not begin the wait again.
+    Overdue,
+}
+
 #[derive(Clone, Debug)]
 pub struct Election {
     ballot: Ballot,
+    agreement: Agreement,
     claims_made: u64,
     failover_after: Duration,
 }
 
 impl Election {
     pub fn new(candidate: Candidate, failover_after: Duration) -> Self {
-        let ballot = Ballot { candidate, bid: Bid::None, claim: None, yielded_to: None, role: Role::Unknown };
-        Self { ballot, claims_made: 0, failover_after }
+        let ballot = Ballot {
+            candidate,
+            fitness: Fitness::Sound,
+            bid: Bid::None,
+            claim: None,
+            yielded_to: None,
+            role: Role::Unknown,
+        };
+        Self { ballot, agreement: Agreement::Awaited, claims_made: 0, failover_after }
     }
 
     /// This node's role, and what to tell the peer.
     pub fn ballot(&self) -> &Ballot {
         &self.ballot
+    }
+
+    pub fn set_fitness(&mut self, fitness: Fitness) {
+        self.ballot.fitness = fitness;
+    }
+
+    /// Whether this node would send but for the peer's answer or its writes.
+    pub fn is_waiting(&self) -> bool {
+        self.agreement == Agreement::Awaited && !self.ballot.candidate.external
+    }
+
+    /// Ends a wait that is getting nowhere. Sending twice beats never sending.
+    pub fn stop_waiting(&mut self) {
+        if self.is_waiting() {
+            self.appoint(Role::Primary);
+            self.agreement = Agreement::Overdue;
+        }
     }
 
     /// Asks for the role to move to the other node, from either side.
@@ -99,7 +149,7 @@ impl Election {
     /// Takes a supervisor's word for the role, in external mode.
     pub fn appoint(&mut self, role: Role) {
         self.claim(role == Role::Primary);
-        self.ballot.role = role;
+        (self.ballot.role, self.agreement) = (role, Agreement::Settled);
     }
 
     /// Moves on from what is known now. `sending` says that a batch is in flight, as observed after
@@ -109,7 +159,11 @@ impl Election {
         if !self.ballot.candidate.external {
             match link {
                 Link::Down { silent_for } => self.stand_alone(*silent_for),
-                Link::Opening if self.ballot.role == Role::Primary => self.ballot.role = Role::Unknown,
+                Link::Opening
+                    if self.ballot.role == Role::Primary && self.agreement == Agreement::Settled =>
+                {
+                    (self.ballot.role, self.agreement) = (Role::Unknown, Agreement::Awaited);
+                }
                 Link::Opening => {}
                 Link::Up { peer, caught_up } => self.contest(peer, *caught_up),
             }
@@ -136,8 +190,13 @@ impl Election {
 
         let run = self.ballot.candidate.run;
         let granted = self.ballot.claim.is_some_and(|claim| peer.yielded_to == Some((run, claim)));
+        self.agreement = match self.agreement {
+            _ if !wins || (granted && caught_up) => Agreement::Settled,
+            Agreement::Overdue => Agreement::Overdue,
+            Agreement::Settled | Agreement::Awaited => Agreement::Awaited,
+        };
         self.ballot.role = match self.ballot.role {
-            _ if granted && caught_up => Role::Primary,
+            _ if wins && self.agreement != Agreement::Awaited => Role::Primary,
             Role::Primary | Role::Unknown if wins => Role::Unknown,
             _ => Role::Secondary,
         };

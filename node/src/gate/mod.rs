@@ -8,16 +8,15 @@ mod driver;
 pub mod election;
 mod latch;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::{Driver, Request, View};
-use self::election::Candidate;
+use self::election::{Candidate, Fitness};
 pub use self::latch::{Latch, Pass, Position, Role};
 use crate::concern::Concern;
 use crate::sync::Replicator;
@@ -39,6 +38,8 @@ pub struct GateOptions {
     pub mode: Mode,
     pub preferred: bool,
     pub failover_after: Duration,
+    /// How long the historian may take over a call.
+    pub longest_batch: Duration,
     pub sink_enabled: bool,
 }
 
@@ -54,19 +55,25 @@ pub enum GateError {
     Stopped,
 }
 
-/// Decides this node's role for as long as any clone of it lives.
+/// The handle to the task that decides this node's role.
 #[derive(Clone)]
 pub struct Gate {
     options: GateOptions,
     latch: Latch,
     requests: mpsc::Sender<Request>,
     view: watch::Receiver<View>,
-    driver: Arc<AbortOnDropHandle<()>>,
+    driver: AbortHandle,
 }
 
 impl Gate {
-    /// Starts moving `latch`, which should begin at [`Role::Unknown`].
-    pub fn start(options: GateOptions, latch: Latch, replicator: Replicator) -> Self {
+    /// Starts moving `latch`, which should begin at [`Role::Unknown`]. `fitness` must not block.
+    pub fn start(
+        options: GateOptions,
+        fitness: impl Fn() -> Fitness + Send + 'static,
+        latch: Latch,
+        replicator: Replicator,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
         let candidate = Candidate {
             name: options.node_name.clone(),
             run: rand::random(),
@@ -75,8 +82,8 @@ impl Gate {
             external: options.mode == Mode::External,
         };
         let (requests, inbox) = mpsc::channel(16);
-        let (driver, view) = Driver::new(candidate, options.failover_after, latch.clone(), replicator);
-        let driver = Arc::new(AbortOnDropHandle::new(tokio::spawn(driver.run(inbox))));
+        let (driver, view) = Driver::new(candidate, &options, Box::new(fitness), latch.clone(), replicator);
+        let driver = tasks.spawn(driver.run(inbox));
         Self { options, latch, requests, view, driver }
     }
 

@@ -9,7 +9,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Payload, Shared, driver};
+use super::job::Job;
+use super::{ApiError, Shared, driver};
 use crate::alarms::{
     AlarmSink, DeadFilter, DeadLetter, DeadPage, Event, EventError, InputError, Receipt, Retried, SinkError,
     Tally,
@@ -55,12 +56,13 @@ pub fn routes() -> Router<Arc<Parts>> {
         .route("/dead/import", post(import))
 }
 
-async fn enqueue(State(parts): Shared, Payload(body): Payload) -> Answer<Receipts> {
-    if body.len() <= SMALL_BODY_BYTES {
-        let results = driver(&parts)?.sink.enqueue_pooled(Event::parse_all(&body)?).await?;
+async fn enqueue(State(parts): Shared, job: Job) -> Answer<Receipts> {
+    if job.body().len() <= SMALL_BODY_BYTES {
+        let results = driver(&parts)?.sink.enqueue_pooled(Event::parse_all(job.body())?, job).await?;
         return Ok(Json(Receipts { results }));
     }
-    with_sink(&parts, move |sink| Ok(Receipts { results: sink.enqueue(Event::parse_all(&body)?)? })).await
+    with_sink(&parts, move |sink| Ok(Receipts { results: sink.enqueue(Event::parse_all(job.body())?)? }))
+        .await
 }
 
 async fn list(State(parts): Shared, query: Selection) -> Answer<DeadPage> {
@@ -69,18 +71,26 @@ async fn list(State(parts): Shared, query: Selection) -> Answer<DeadPage> {
     with_sink(&parts, move |sink| Ok(sink.dead_letters(&filter, query.after.as_deref(), limit)?)).await
 }
 
-async fn retry(State(parts): Shared, query: Selection) -> Answer<Retried> {
+async fn retry(State(parts): Shared, query: Selection, job: Job) -> Answer<Retried> {
     let filter = query?.deliberate_filter()?;
-    with_sink(&parts, move |sink| Ok(sink.retry_dead(&filter)?)).await
+    with_sink(&parts, move |sink| {
+        let _job = job;
+        Ok(sink.retry_dead(&filter)?)
+    })
+    .await
 }
 
-async fn discard(State(parts): Shared, query: Selection) -> Answer<Discarded> {
+async fn discard(State(parts): Shared, query: Selection, job: Job) -> Answer<Discarded> {
     let filter = query?.deliberate_filter()?;
-    with_sink(&parts, move |sink| Ok(Discarded { discarded: sink.discard_dead(&filter)? })).await
+    with_sink(&parts, move |sink| {
+        let _job = job;
+        Ok(Discarded { discarded: sink.discard_dead(&filter)? })
+    })
+    .await
 }
 
-async fn import(State(parts): Shared, Payload(body): Payload) -> Answer<Tally> {
-    with_sink(&parts, move |sink| Ok(sink.import_dead(DeadLetter::parse_all(&body)?)?)).await
+async fn import(State(parts): Shared, job: Job) -> Answer<Tally> {
+    with_sink(&parts, move |sink| Ok(sink.import_dead(DeadLetter::parse_all(job.body())?)?)).await
 }
 
 async fn with_sink<T: Send + 'static>(

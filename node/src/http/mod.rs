@@ -3,6 +3,7 @@
 mod alarms;
 mod auth;
 mod error;
+mod job;
 mod metrics;
 mod payload;
 mod redundancy;

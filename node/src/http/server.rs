@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ApiError;
+use super::job::Room;
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// Connections past the limit that are told so. Any more are closed at once.
@@ -33,6 +34,11 @@ pub struct Limits {
     pub body_timeout: Duration,
     /// How long a client may take over a request's head, sit idle, or leave a response unread.
     pub client_timeout: Duration,
+    /// How many requests may be writing or waiting to, and with how many bytes between them.
+    pub jobs: u32,
+    pub job_bytes: u32,
+    /// How long a request waits for room among those.
+    pub job_wait: Duration,
 }
 
 impl Default for Limits {
@@ -43,6 +49,10 @@ impl Default for Limits {
             body_bytes: 16 * 1024 * 1024,
             body_timeout: Duration::from_secs(60),
             client_timeout: Duration::from_secs(30),
+            // Half of the runtime's blocking threads. Status, health and sync need the others.
+            jobs: 256,
+            job_bytes: 128 * 1024 * 1024,
+            job_wait: Duration::from_secs(10),
         }
     }
 }
@@ -57,12 +67,18 @@ pub struct Server {
 impl Server {
     pub fn start(listener: TcpListener, routes: Router, limits: Limits) -> io::Result<Self> {
         let (address, stop) = (listener.local_addr()?, CancellationToken::new());
-        let task = tokio::spawn(serve(listener, routes.layer(Extension(limits)), limits, stop.clone()));
+        let routes = routes.layer(Extension(limits)).layer(Extension(Room::new(limits)));
+        let task = tokio::spawn(serve(listener, routes, limits, stop.clone()));
         Ok(Self { address, stop, task: AbortOnDropHandle::new(task) })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Waits until no more connections are accepted, which before a shutdown takes a panic.
+    pub async fn stopped(&self) {
+        self.stop.cancelled().await;
     }
 
     /// Gives requests under way `grace` to finish.
@@ -73,6 +89,7 @@ impl Server {
 }
 
 async fn serve(listener: TcpListener, routes: Router, limits: Limits, stop: CancellationToken) {
+    let _stop_on_panic = stop.clone().drop_guard();
     let mut builder = Builder::new(TokioExecutor::new()).http1_only();
     builder
         .http1()

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::keys::KeyWatch;
 pub use self::sink::historian;
@@ -29,8 +29,10 @@ use crate::recovery::{self, CORRUPTION_ADVICE, CorruptionWatch};
 use crate::sync::{Replicator, SyncOptions};
 use crate::task::blocking;
 
-/// How long each step of a shutdown may take. Cutting one short loses nothing that was acknowledged.
-const SHUTDOWN_STEP: Duration = Duration::from_secs(1);
+/// The most that a shutdown takes. Cutting it short loses nothing that was acknowledged.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(3);
+/// The part of it in which requests under way may finish.
+const REQUEST_GRACE: Duration = Duration::from_millis(500);
 
 /// Stop it with [`Node::shutdown`]. Dropping it only ends its own tasks.
 pub struct Node {
@@ -68,7 +70,7 @@ impl Node {
         };
         let started = Self::start_on(db.clone(), config).await;
         if let (Err(_), Some(db)) = (&started, db) {
-            close(db).await;
+            close(db, SHUTDOWN_LIMIT).await;
         }
         started
     }
@@ -119,16 +121,50 @@ impl Node {
         }
     }
 
-    /// Lets requests under way finish, stops every part and frees the database, within a few seconds at most.
+    /// Waits until a part of the node has died. Stop the node then: its heartbeats would keep the Primary role.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        let sync_stopped = async {
+            match &self.parts.driver {
+                Some(driver) => driver.replicator.stopped().await,
+                None => std::future::pending().await,
+            }
+        };
+        let panicked = async {
+            loop {
+                match self.tasks.join_next().await {
+                    Some(Ok(())) => {}
+                    Some(Err(error)) => return error,
+                    None => std::future::pending().await,
+                }
+            }
+        };
+        let cause = tokio::select! {
+            error = panicked => anyhow!(error),
+            () = sync_stopped => anyhow!("a task of sync panicked"),
+            () = self.server.stopped() => anyhow!("the HTTP listener panicked"),
+        };
+        cause.context("a part of the node died, so it stops")
+    }
+
+    /// Lets requests under way finish, stops every part and frees the database, within 3 s whatever hangs.
     pub async fn shutdown(mut self) {
-        self.server.shutdown(SHUTDOWN_STEP).await;
-        if let Some(driver) = &self.parts.driver {
-            driver.stop_delivering().await;
-        }
-        self.tasks.shutdown().await;
-        if let Some(driver) = &self.parts.driver {
-            let _ = timeout(SHUTDOWN_STEP * 2, driver.replicator.shutdown()).await;
-            close(driver.db.clone()).await;
+        let deadline = Instant::now() + SHUTDOWN_LIMIT;
+        self.server.shutdown(REQUEST_GRACE).await;
+        let driver = self.parts.driver.as_ref();
+        let stop_parts = async {
+            if let Some(driver) = driver {
+                driver.sink.shutdown().await;
+                driver.gate.shutdown();
+            }
+            self.tasks.shutdown().await;
+            // Last, so that the final acknowledgements reach the peer, which would send those alarms again.
+            if let Some(driver) = driver {
+                driver.replicator.shutdown().await;
+            }
+        };
+        let _ = timeout_at(deadline, stop_parts).await;
+        if let Some(driver) = driver {
+            close(driver.db.clone(), deadline.saturating_duration_since(Instant::now())).await;
         }
         tracing::info!("stopped");
     }
@@ -146,31 +182,20 @@ impl Driver {
         })
         .await;
         let replicator = Replicator::start(db.clone(), sync_options(config)).await?;
-        let gate = Gate::start(sink::gate_options(config), latch, replicator.clone());
+        let (corruption, checking) = CorruptionWatch::new(db.clone());
+        tasks.spawn(checking);
+        let fitness = sink::fitness(config, db.clone(), sink.clone(), corruption.clone());
+        let gate = Gate::start(sink::gate_options(config), fitness, latch, replicator.clone(), tasks);
         tasks.spawn(sink.clone().run());
         let (keys, watching) = KeyWatch::new(config, replicator.clone());
         if config.local_db.is_paired() {
             tasks.spawn(watching);
+            tasks.spawn(sink::release_once_caught_up(sink.clone(), replicator.clone()));
         }
         let (deployments, keeping) =
             Deployments::new(db.clone(), config.node.cluster_id.clone(), config.central.clone());
         tasks.spawn(keeping);
-        let (corruption, checking) = CorruptionWatch::new(db.clone());
-        tasks.spawn(checking);
         Ok(Self { db, replicator, deployments, sink, gate, keys, corruption })
-    }
-
-    /// Gives the last acknowledgements a moment to reach the peer, which would otherwise send those alarms again.
-    async fn stop_delivering(&self) {
-        self.sink.shutdown().await;
-        self.gate.shutdown();
-        let unsent = || self.replicator.peer().borrow().connected && self.db.stats().backlog > 0;
-        let replicated = async {
-            while unsent() {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = timeout(SHUTDOWN_STEP, replicated).await;
     }
 }
 
@@ -197,8 +222,8 @@ pub(crate) fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
     Ok(db)
 }
 
-async fn close(db: LocalDb) {
-    if timeout(SHUTDOWN_STEP * 2, spawn_blocking(move || db.close())).await.is_err() {
+async fn close(db: LocalDb, patience: Duration) {
+    if timeout(patience, spawn_blocking(move || db.close())).await.is_err() {
         tracing::warn!("not waiting for a long transaction; the next start rolls it back");
     }
 }

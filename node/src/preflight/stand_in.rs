@@ -27,7 +27,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let folder = TempDir::new().context("cannot create a temporary folder; set TMPDIR")?;
+        let folder = offline::scratch_folder().context("cannot create a temporary folder; set TMPDIR")?;
         let (db, is_faithful, database, cached_artifact) = match copy(config, &folder.path().join("copy.db"))
         {
             Ok((db, state)) => {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use tempfile::{TempDir, TempPath};
 
 use super::{CORRUPTION_ADVICE, database, swap};
+use crate::alarms::AlarmStatus;
 use crate::config::Config;
 use crate::engine::offline::{self, Check};
 use crate::engine::{self, FORMAT_VERSION};
@@ -20,8 +21,8 @@ use crate::engine::{self, FORMAT_VERSION};
 pub struct BackedUp {
     pub file: PathBuf,
     pub bytes: u64,
-    pub pending: i64,
-    pub dead: i64,
+    pub pending: u64,
+    pub dead: u64,
 }
 
 /// Writes a consistent, checked copy to `file`, which appears whole or not at all.
@@ -49,9 +50,8 @@ pub fn back_up(config: &Config, file: &Path) -> anyhow::Result<BackedUp> {
     }
     check_format(&copy).with_context(|| format!("cannot back up {}", path.display()))?;
     copy.execute("CREATE TABLE localdb_backup AS SELECT ? AS cluster_id", [&config.node.cluster_id])?;
-    let (pending, dead) =
-        copy.query_one("SELECT pending, dead FROM alarm_sf_totals", (), |row| row.try_into())?;
     drop(copy);
+    let AlarmStatus { pending, dead, .. } = AlarmStatus::of_file(&draft)?;
 
     File::open(&draft)?.sync_all()?;
     let persisted = TempPath::try_from_path(draft)?.persist_noclobber(&file);

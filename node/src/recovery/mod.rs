@@ -36,7 +36,7 @@ pub struct Replaced {
     pub set_aside: Option<PathBuf>,
     /// The former file's undelivered alarms.
     pub alarms: Tally,
-    /// Alarms pending in the backup that the former file had seen leave the queue, and that were left out.
+    /// Alarms of the backup that the former file had seen leave the queue, and that were left out.
     pub delivered: u64,
     /// The cached deployments that were carried over.
     pub generations: Vec<i64>,

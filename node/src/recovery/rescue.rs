@@ -7,17 +7,11 @@ use anyhow::Context;
 use rusqlite::{Connection, ErrorCode, Params, params_from_iter};
 
 use super::{backup, open_at};
+use crate::alarms::salvage;
 use crate::config::Config;
+use crate::deployment::cache;
 use crate::engine::offline::{self, Check};
 use crate::engine::{self, LocalDb};
-
-/// Each table, and whether it has rowids.
-const TABLES: [(&str, bool); 4] = [
-    ("alarm_sf_events", true),
-    ("alarm_sf_delivered", false),
-    ("deployment_pointer", true),
-    ("deployment_artifacts", true),
-];
 
 pub struct Former {
     pub db: LocalDb,
@@ -40,7 +34,7 @@ pub fn open(config: &Config, copy: &Path, rescued: &Path) -> anyhow::Result<Form
     // With this, SQLite reads a file that is cut short, or whose schema is partly unreadable.
     source.execute_batch("PRAGMA writable_schema = ON")?;
     let (db, mut problems) = (open_at(config, rescued)?, Vec::new());
-    for (table, has_rowids) in TABLES {
+    for (table, has_rowids) in salvage::TABLES.into_iter().chain(cache::TABLES.map(|table| (table, true))) {
         problems.extend(db.write(|target| Rescue { source: &source, target, table, has_rowids }.run())?);
     }
     Ok(Former { db, is_whole: false, problems })

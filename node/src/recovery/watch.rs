@@ -17,6 +17,7 @@ const FIRST_CHECK_DELAY: Duration = Duration::from_secs(2);
 const REST: u32 = 10;
 
 /// Checks the file once after the start, and again whenever SQLite reports corruption to any part of the node.
+#[derive(Clone)]
 pub struct CorruptionWatch(Arc<OnceLock<Concern>>);
 
 impl CorruptionWatch {

@@ -58,9 +58,13 @@ impl Context {
         })
     }
 
-    /// Runs a task until it ends or the replicator stops.
+    /// Runs a task until it ends or the replicator stops. A panic in it stops the replicator.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        let stop_on_panic = self.stop.clone().drop_guard();
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
+            task.await;
+            stop_on_panic.disarm();
+        }));
     }
 
     pub fn count(&self, update: impl FnOnce(&mut SyncCounters)) {

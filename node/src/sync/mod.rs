@@ -26,7 +26,7 @@ pub use keys::{Keys, generate_key};
 pub use options::{SyncOptions, Transport};
 pub use replicator::{Replicator, StartError};
 pub use session::audit::{TableComparison, VerifyError};
-pub use status::{Announcement, PeerView, SyncCounters, SyncStatus};
+pub use status::{Announcement, PeerView, Reception, SyncCounters, SyncStatus};
 
 pub use crate::engine::Epoch;
 

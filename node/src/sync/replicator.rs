@@ -14,7 +14,7 @@ use super::context::Context;
 use super::keys::Keys;
 use super::options::SyncOptions;
 use super::session::audit::{self, TableComparison, VerifyError};
-use super::status::{PeerView, SyncStatus};
+use super::status::{PeerView, Reception, SyncStatus};
 use super::{handshake, upkeep};
 use crate::concern::Concern;
 use crate::engine::LocalDb;
@@ -94,6 +94,21 @@ impl Replicator {
     /// Why sync is not healthy, if it is not.
     pub fn concerns(&self) -> Vec<Concern> {
         self.context.concerns()
+    }
+
+    pub fn reception(&self) -> Reception {
+        let bytes = self.context.counters.lock().bytes_received;
+        let condition = self.context.condition.borrow();
+        Reception {
+            bytes,
+            is_applying_full_round: condition.applying_full_round,
+            is_failing: condition.call.apply_failure.is_some(),
+        }
+    }
+
+    /// Waits for a shutdown, or for a panic in one of the tasks, which stops them all.
+    pub async fn stopped(&self) {
+        self.context.stop.cancelled().await;
     }
 
     pub fn listen_address(&self) -> Option<SocketAddr> {

@@ -83,6 +83,16 @@ pub struct Announcement {
     pub caught_up: bool,
 }
 
+/// How the peer's rounds are getting on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reception {
+    /// Since the process started.
+    pub bytes: u64,
+    pub is_applying_full_round: bool,
+    /// The last round could not be applied.
+    pub is_failing: bool,
+}
+
 /// What the tasks have noticed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Condition {
@@ -93,6 +103,7 @@ pub struct Condition {
     pub clock_in_doubt: bool,
     pub diverged_tables: Vec<String>,
     pub backlog_stalled: bool,
+    pub applying_full_round: bool,
 }
 
 /// The part that ends with the call.

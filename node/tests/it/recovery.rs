@@ -34,19 +34,19 @@ pub async fn raise(machine: &Machine, numbers: std::ops::Range<u32>) {
         .unwrap();
 }
 
-fn queued(machine: &Machine) -> i64 {
+pub fn queued(machine: &Machine) -> i64 {
     machine.count("SELECT count(*) FROM alarm_sf_events")
 }
 
 /// As the drain does on an acknowledgement.
-fn deliver(machine: &Machine, alarm: &str) {
+pub fn deliver(machine: &Machine, alarm: &str) {
     machine.execute(&format!(
         "INSERT INTO alarm_sf_delivered SELECT id, '2999-01-01' FROM alarm_sf_events WHERE alarm_id = '{alarm}';
          DELETE FROM alarm_sf_events WHERE alarm_id = '{alarm}'"
     ));
 }
 
-async fn succeed(machine: &Machine, arguments: &[&str]) -> Value {
+pub async fn succeed(machine: &Machine, arguments: &[&str]) -> Value {
     let finished = machine.command(&[arguments, &["--json"]].concat()).await;
     assert_eq!(finished.code, Some(0), "{finished:#?}");
     finished.json()

@@ -15,8 +15,12 @@ use self::settle::Settlement;
 use super::error::{Result, SinkError};
 use super::{AlarmSink, DrainState, SinkOptions, time};
 use crate::engine::LocalDb;
+use crate::gate::Pass;
 use crate::historian::{Event, Historian};
 use crate::task::blocking;
+
+/// How long an answer that cannot be written holds up a change of Primary, which would repeat its batch.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What one turn of the drain did, and so when the next should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub(super) struct Drain {
     stalled_head: Option<(u64, StalledHead)>,
     /// An answer that could not be written. Until it is, sending more would only make duplicates.
     unsettled: Option<Arc<Settlement>>,
+    /// The pass of that answer's batch, and when the answer came.
+    pass: Option<(Pass, Instant)>,
     trial_due: Option<Instant>,
 }
 
@@ -48,7 +54,7 @@ impl Drain {
     pub fn new(options: &SinkOptions) -> Self {
         let per_second = options.max_events_per_second.map_or(usize::MAX, |rate| rate as usize);
         let planner = Planner::new(options.batch_size.min(per_second).max(1));
-        Self { planner, stalled_head: None, unsettled: None, trial_due: None }
+        Self { planner, stalled_head: None, unsettled: None, pass: None, trial_due: None }
     }
 }
 
@@ -76,7 +82,7 @@ impl AlarmSink {
             let began = Instant::now();
             let turn = self.turn(false).await;
             errors = if turn.is_ok() { 0 } else { errors + 1 };
-            self.shared.activity.lock().drain_error = turn.as_ref().err().map(ToString::to_string);
+            self.shared.activity.lock().turned(turn.as_ref().err());
 
             let idle_poll = self.shared.options.drain_interval;
             let (wait, ends_on_write) = match turn {
@@ -114,12 +120,13 @@ impl AlarmSink {
         let db = self.db()?;
         let historian = self.shared.historian.as_deref().ok_or(SinkError::Disabled)?;
         self.settle(drain, db).await?;
-        let Some(_pass) = self.shared.latch.pass() else {
+        let Some(pass) = self.shared.latch.pass() else {
             drain.planner.reset();
             drain.stalled_head = None;
             self.shared.activity.lock().at_rest();
             return Ok(Drained::GateClosed);
         };
+        self.release_held().await?;
 
         let trial_is_due = trial_now || drain.trial_due.is_some_and(|due| due <= Instant::now());
         let mut plan = drain.planner.plan();
@@ -131,7 +138,7 @@ impl AlarmSink {
 
             if !batch.is_empty() || !settlement.is_empty() {
                 let drained = self.send(drain, historian, &plan, batch, &mut settlement).await;
-                drain.unsettled = Some(Arc::new(settlement));
+                (drain.unsettled, drain.pass) = (Some(Arc::new(settlement)), Some((pass, Instant::now())));
                 self.settle(drain, db).await?;
                 return Ok(drained);
             }
@@ -211,10 +218,12 @@ impl AlarmSink {
     async fn settle(&self, drain: &mut Drain, db: &LocalDb) -> Result<()> {
         if let Some(settlement) = drain.unsettled.clone().filter(|settlement| !settlement.is_empty()) {
             let (db, max_attempts) = (db.clone(), self.shared.options.max_attempts);
-            let deaths = blocking(move || settlement.commit(&db, max_attempts)).await?;
+            let deaths = blocking(move || settlement.commit(&db, max_attempts)).await.inspect_err(|_| {
+                drain.pass.take_if(|(_, answered)| answered.elapsed() >= SETTLE_PATIENCE);
+            })?;
             self.shared.activity.lock().counters.dead_lettered += deaths;
         }
-        drain.unsettled = None;
+        (drain.unsettled, drain.pass) = (None, None);
         Ok(())
     }
 }

@@ -99,7 +99,11 @@ fn collect(
 
 fn apply(session: &Session, incoming: IncomingRound) -> engine::Result<Outcome> {
     let round = incoming.finish()?;
-    let (outcome, header) = (session.memory.link.apply(&round)?, round.header());
+    let header = round.header();
+    session.context.note(|condition| &mut condition.applying_full_round, header.is_full());
+    let outcome = session.memory.link.apply(&round);
+    session.context.note(|condition| &mut condition.applying_full_round, false);
+    let outcome = outcome?;
     if let Outcome::Applied { rows_changed } = outcome {
         session.context.count(|counters| {
             counters.rounds_applied += 1;

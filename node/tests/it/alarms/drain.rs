@@ -296,3 +296,35 @@ async fn only_one_batch_is_in_flight_and_shutdown_does_not_wait_for_a_hung_one()
 
     assert_eq!((node.historian.calls().len(), node.column("SELECT id FROM alarm_sf_events").len()), (1, 2));
 }
+
+#[tokio::test]
+async fn a_batch_counts_as_in_flight_while_its_answer_cannot_be_written_but_not_for_ever() {
+    let node = Sink::paired();
+    node.give(&["a"]);
+    let fail = "CREATE TRIGGER fail BEFORE INSERT ON alarm_sf_delivered BEGIN SELECT RAISE(ABORT, 'no'); END";
+    node.db.execute_batch(fail).unwrap();
+
+    node.sink.drain_once().await.unwrap_err();
+    assert!(node.latch.position().sending());
+
+    tokio::spawn(node.sink.clone().run());
+    eventually(|| node.latch.position().sending(), |sending| !sending).await;
+}
+
+#[tokio::test]
+async fn a_clock_that_was_far_ahead_does_not_hide_the_age_of_the_queue() {
+    const DECADE: i64 = 3650 * 86_400;
+    let node = Sink::new();
+    node.historian.answer_for("", Outcome::Permanent("no".into()));
+    node.pass_seconds(DECADE);
+    node.give(&["ahead"]);
+    node.pass_seconds(-DECADE);
+    node.status();
+    node.pass_seconds(60);
+    assert_eq!(node.status().oldest_age_seconds, Some(60));
+
+    node.drain().await;
+    node.give(&["later"]);
+    node.pass_seconds(30);
+    assert_eq!(node.status().oldest_age_seconds, Some(30));
+}

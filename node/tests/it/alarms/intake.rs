@@ -183,7 +183,8 @@ fn offer_together(node: &Sink, requests: &[&[&str]]) -> Vec<Option<Vec<ReceiptSt
     let (release, released) = std::sync::mpsc::channel();
     runtime.spawn_blocking(move || released.recv());
     let offer = async |names: &&[&str]| {
-        let receipts = node.sink.enqueue_pooled(names.iter().map(|name| event(name)).collect()).await.ok()?;
+        let receipts =
+            node.sink.enqueue_pooled(names.iter().map(|name| event(name)).collect(), ()).await.ok()?;
         Some(receipts.into_iter().map(|receipt| receipt.status).collect())
     };
     let offers = futures::future::join_all(requests.iter().map(offer));

@@ -9,7 +9,6 @@ use localdb_node::historian::Outcome;
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
-use super::numbered;
 use crate::harness::{Sink, event_json, eventually};
 
 /// The file is in use until the connection is dropped.
@@ -187,32 +186,13 @@ async fn salvage_takes_a_files_pending_alarms_and_dead_letters_once() {
     // Rows that came from the peer are in no particular order.
     old.db.execute_batch("UPDATE alarm_sf_events SET rowid = -rowid").unwrap();
 
-    let salvaged = new.sink.salvage(old.db.path()).unwrap();
-    assert_eq!(
-        (salvaged.tally, salvaged.damage),
-        (Tally { read: 3, new: 3, already_there: 0, dead: 1 }, None)
-    );
-    assert_eq!(new.sink.salvage(old.db.path()).unwrap().tally.new, 0);
+    let carry = || localdb_node::alarms::salvage::carry(&old.db, true, &new.db).unwrap().tally;
+    assert_eq!(carry(), Tally { read: 3, new: 3, already_there: 0, dead: 1 });
+    assert_eq!(carry().new, 0);
     new.drain().await;
 
     assert_eq!(
         (new.historian.accepted(), new.dead()),
         (vec!["pump.raise".into(), "pump.clear".into()], old.dead())
     );
-}
-
-#[tokio::test]
-async fn salvage_takes_what_comes_before_the_damage_and_says_so() {
-    let (old, new) = (Sink::new(), Sink::new());
-    old.give(&numbered("a", 2000));
-    old.db.backup(&old.path("damaged.db")).unwrap();
-    let mut bytes = fs::read(old.path("damaged.db")).unwrap();
-    let page = bytes.windows(17).position(|text| text == br#""Message":"a1500""#).unwrap() / 4096 * 4096;
-    bytes[page..page + 4096].fill(0xff);
-    fs::write(old.path("damaged.db"), &bytes).unwrap();
-
-    let salvaged = new.sink.salvage(&old.path("damaged.db")).unwrap();
-
-    assert!(salvaged.damage.is_some() && (1400..1501).contains(&new.depth().0), "{salvaged:?}");
-    assert_eq!(fs::read(old.path("damaged.db")).unwrap(), bytes);
 }

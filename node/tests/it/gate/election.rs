@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use localdb_node::gate::Role::{self, Primary, Secondary, Unknown};
-use localdb_node::gate::election::{Ballot, Candidate, Election, Link};
+use localdb_node::gate::election::{Ballot, Candidate, Election, Fitness, Link};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -184,6 +184,41 @@ fn a_node_in_auto_mode_takes_whatever_role_an_external_peer_leaves() {
 
         assert_eq!(pair.connect().settle(), [other, appointed]);
     }
+}
+
+#[test]
+fn a_fitter_node_takes_the_role_and_keeps_it_when_the_other_recovers() {
+    for fitness in [Fitness::Damaged, Fitness::Failing] {
+        let mut pair = Pair::elected();
+
+        pair.0[0].election.set_fitness(fitness);
+        assert_eq!(pair.connect().settle(), [Secondary, Primary]);
+        pair.0[0].election.set_fitness(Fitness::Sound);
+        assert_eq!(pair.connect().settle(), [Secondary, Primary]);
+    }
+}
+
+#[test]
+fn a_reverted_node_that_returns_with_its_old_claim_gives_way() {
+    let mut pair = Pair::elected();
+    pair.silence(FAILOVER);
+
+    pair.0[0].election.set_fitness(Fitness::Damaged);
+
+    assert_eq!(pair.connect().settle(), [Secondary, Primary]);
+}
+
+#[test]
+fn a_wait_that_was_given_up_does_not_begin_again_until_the_link_has_worked() {
+    let mut pair = Pair::elected();
+    assert_eq!(pair.connect().exchange(false), [Unknown, Secondary]);
+
+    pair.0.iter_mut().for_each(|voter| voter.election.stop_waiting());
+
+    assert_eq!(pair.silence(Duration::ZERO), [Primary, Secondary]);
+    assert_eq!(pair.connect().exchange(false), [Primary, Secondary]);
+    pair.settle();
+    assert_eq!(pair.connect().roles(), [Unknown, Secondary]);
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! A TCP link that can go silent, as a dead switch makes one.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -12,6 +15,8 @@ use super::unused_address;
 pub struct Link {
     pub address: SocketAddr,
     silent: watch::Sender<bool>,
+    allowance: Arc<AtomicU64>,
+    cuts: watch::Sender<()>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -20,13 +25,21 @@ impl Link {
         let address = unused_address();
         let listener = TcpListener::bind(address).await.unwrap();
         let (silent, watcher) = watch::channel(false);
+        let (allowance, cuts) = (Arc::new(AtomicU64::new(u64::MAX)), watch::Sender::new(()));
+        let (allowed, cutter) = (allowance.clone(), cuts.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
-                connections.spawn(forward(near, target, watcher.clone()));
+                connections.spawn(forward(
+                    near,
+                    target,
+                    watcher.clone(),
+                    allowed.load(Ordering::Relaxed),
+                    cutter.subscribe(),
+                ));
             }
         });
-        Self { address, silent, _task: AbortOnDropHandle::new(task) }
+        Self { address, silent, allowance, cuts, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Connections stay open and carry nothing more, even after [`Link::heal`].
@@ -34,17 +47,33 @@ impl Link {
         self.silent.send_replace(true);
     }
 
+    /// Ends the open connections. Each new one ends once the caller has sent this much.
+    pub fn end_connections_after(&self, bytes: u64) {
+        self.allowance.store(bytes, Ordering::Relaxed);
+        self.cuts.send_replace(());
+    }
+
     pub fn heal(&self) {
         self.silent.send_replace(false);
     }
 }
 
-async fn forward(mut near: TcpStream, target: SocketAddr, mut silent: watch::Receiver<bool>) {
+async fn forward(
+    mut near: TcpStream,
+    target: SocketAddr,
+    mut silent: watch::Receiver<bool>,
+    allowance: u64,
+    mut cut: watch::Receiver<()>,
+) {
     let Ok(mut far) = TcpStream::connect(target).await else { return };
+    let ((from_near, mut to_near), (mut from_far, mut to_far)) = (near.split(), far.split());
+    let mut from_near = from_near.take(allowance);
     tokio::select! {
         biased;
         _ = silent.wait_for(|silent| *silent) => {}
-        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
+        _ = cut.changed() => return,
+        _ = tokio::io::copy(&mut from_near, &mut to_far) => return,
+        _ = tokio::io::copy(&mut from_far, &mut to_near) => return,
     }
     std::future::pending().await
 }
