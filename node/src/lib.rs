@@ -5,6 +5,7 @@ pub mod commands;
 pub mod concern;
 pub mod config;
 pub mod crypto;
+pub mod database;
 pub mod deployment;
 pub mod engine;
 pub mod gate;

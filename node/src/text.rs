@@ -32,3 +32,8 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
 pub fn serde_name(variant: &impl serde::Serialize) -> String {
     serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
 }
+
+/// The innermost cause is the one that an operator can act on, such as "Connection refused".
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    anyhow::Chain::new(error).last().unwrap_or(error).to_string()
+}

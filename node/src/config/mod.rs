@@ -17,7 +17,7 @@ use self::document::Document;
 pub use self::document::KEYS;
 use self::settings::{Settings, read_text};
 pub use crate::alarms::WhenFull;
-use crate::deployment::CentralUrl;
+pub use crate::deployment::{ApplyCommand, CentralConfig};
 pub use crate::gate::Mode as RedundancyMode;
 pub use crate::historian::Protocol as HistorianProtocol;
 use crate::sync::{Keys, PeerAddress, Transport};
@@ -160,25 +160,6 @@ impl PartialEq for SyncKeys {
     fn eq(&self, other: &Self) -> bool {
         self.exposed() == other.exposed()
     }
-}
-
-/// Where deployments come from, and how they are applied. A cached one is applied with no `url` too.
-#[derive(Clone, Debug)]
-pub struct CentralConfig {
-    pub url: Option<CentralUrl>,
-    pub artifact_path: Option<PathBuf>,
-    pub apply_command: Option<ApplyCommand>,
-    pub apply_timeout: Duration,
-}
-
-#[derive(Clone, Debug)]
-pub struct ApplyCommand {
-    pub program: PathBuf,
-    pub arguments: Vec<SecretString>,
-    /// The working directory: the configuration's folder.
-    pub folder: PathBuf,
-    /// What references put into the arguments, to be kept out of the command's reported output.
-    pub secrets: Vec<SecretString>,
 }
 
 #[derive(Clone, Debug)]

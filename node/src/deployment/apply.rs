@@ -15,8 +15,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Artifact, Deployment, blocking};
-use crate::config::{ApplyCommand, CentralConfig};
+use super::{ApplyCommand, Artifact, CentralConfig, Deployment, blocking};
 
 const KEPT_OUTPUT_BYTES: u64 = 64 * 1024;
 const REPORTED_OUTPUT_CHARS: usize = 500;

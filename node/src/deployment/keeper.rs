@@ -14,9 +14,9 @@ use super::retry::Retry;
 use super::status::Faults;
 use super::upkeep::{self, on};
 use super::{
-    Artifact, Central, Deployment, DeploymentCounters, DeploymentState, DeploymentStatus, Report, apply,
+    Artifact, Central, CentralConfig, Deployment, DeploymentCounters, DeploymentState, DeploymentStatus,
+    Report, apply,
 };
-use crate::config::CentralConfig;
 use crate::engine::{Changes, LocalDb};
 use crate::text::explain;
 

@@ -11,6 +11,7 @@ mod artifact;
 pub mod cache;
 mod central;
 mod keeper;
+mod options;
 mod retry;
 mod status;
 mod upkeep;
@@ -22,9 +23,9 @@ pub use self::artifact::{Artifact, CHUNK_BYTES, MAX_ARTIFACT_BYTES};
 use self::central::Answer;
 pub use self::central::{Activation, CENTRAL_SCHEMA, Central, CentralUrl};
 use self::keeper::Keeper;
+pub use self::options::{ApplyCommand, CentralConfig};
 pub use self::status::{DeploymentCounters, DeploymentState, DeploymentStatus};
 use crate::concern::Concern;
-use crate::config::CentralConfig;
 use crate::engine::LocalDb;
 use crate::task::blocking;
 

@@ -17,8 +17,9 @@ use super::error::{Error, Result};
 use super::stamp::{Stamp, Vector};
 use super::storage::catalog::Catalog;
 use super::storage::file;
-pub use super::storage::file::{FileLock, lock, sync_folder, with_suffix};
+pub use super::storage::file::{FileLock, folder_of, lock, sync_folder, with_suffix};
 use super::storage::records::{Records, RowId};
+pub use super::storage::table::quote;
 use super::value;
 
 const COPY_ATTEMPTS: usize = 20;
@@ -26,7 +27,7 @@ const LOG_HEADER_BYTES: u64 = 32;
 
 /// The file that `path` names, with links resolved, whether or not it exists.
 pub fn resolve(path: &Path) -> PathBuf {
-    let dangling = || Ok::<_, io::Error>(file::folder_of(path).join(fs::read_link(path)?));
+    let dangling = || Ok::<_, io::Error>(folder_of(path).join(fs::read_link(path)?));
     path.canonicalize().or_else(|_| dangling()).unwrap_or_else(|_| path.to_owned())
 }
 
@@ -147,7 +148,6 @@ impl LocalDb {
         let (my_table, my_catalog) = self.folded_table(table)?;
         let ((later_table, _), later_seen) = (later.folded_table(table)?, later.seen());
         let schema = &my_catalog.by_id(my_table)?.1.schema;
-        let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
         let matches: Vec<_> = schema.key.iter().map(|column| format!("{} = ?", quote(column))).collect();
         let delete_row = format!("DELETE FROM {} WHERE {}", quote(&schema.name), matches.join(" AND "));
 

@@ -11,7 +11,8 @@ use tonic::{Code, Request, Status};
 
 use self::proto::historian_client::HistorianClient;
 use self::proto::outcome::Status as Answer;
-use super::{Event, Failure, HistorianOptions, MAX_REPLY_BYTES, Outcome, Reply, SetupError, root_cause};
+use super::{Event, Failure, HistorianOptions, MAX_REPLY_BYTES, Outcome, Reply, SetupError};
+use crate::text::root_cause;
 
 /// Generated from `proto/historian.proto`.
 pub mod proto {

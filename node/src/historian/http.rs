@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Event, Failure, HistorianOptions, MAX_REPLY_BYTES, Outcome, Reply, SetupError, root_cause};
+use super::{Event, Failure, HistorianOptions, MAX_REPLY_BYTES, Outcome, Reply, SetupError};
+use crate::text::root_cause;
 
 const REFUSALS: [StatusCode; 3] =
     [StatusCode::BAD_REQUEST, StatusCode::PAYLOAD_TOO_LARGE, StatusCode::UNPROCESSABLE_ENTITY];

@@ -183,8 +183,3 @@ fn headers(options: &HistorianOptions) -> Result<HeaderMap, SetupError> {
     }
     Ok(headers)
 }
-
-/// The innermost cause is the one that an operator can act on, such as "Connection refused".
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    anyhow::Chain::new(error).last().unwrap_or(error).to_string()
-}

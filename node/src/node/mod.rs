@@ -18,16 +18,16 @@ use self::keys::KeyWatch;
 pub use self::sink::historian;
 pub use self::status::{Health, HealthStatus, Status};
 pub use self::summary::Summary;
-use crate::alarms::{self, AlarmSink};
+use crate::alarms::AlarmSink;
 use crate::config::Config;
-use crate::deployment::{Deployments, cache};
-use crate::engine::{self, LocalDb};
+use crate::deployment::Deployments;
+use crate::engine::LocalDb;
 pub use crate::gate::Role;
 use crate::gate::{Gate, Latch};
-use crate::http;
-use crate::recovery::{self, CORRUPTION_ADVICE, CorruptionWatch};
+use crate::recovery::{self, CorruptionWatch};
 use crate::sync::{Replicator, SyncOptions};
 use crate::task::blocking;
+use crate::{database, http};
 
 /// The most that a shutdown takes. Cutting it short loses nothing that was acknowledged.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(3);
@@ -64,7 +64,11 @@ impl Node {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let db = if config.node.is_driver() {
             let config = config.clone();
-            Some(spawn_blocking(move || open_database(&config)).await??)
+            let open = move || {
+                recovery::finish_interrupted(&config.local_db.path)?;
+                database::open_at(&config, &config.local_db.path)
+            };
+            Some(spawn_blocking(open).await??)
         } else {
             None
         };
@@ -199,41 +203,9 @@ impl Driver {
     }
 }
 
-/// Creates the tables and then registers them, before anything can write a row that would not replicate.
-pub(crate) fn open_database(config: &Config) -> anyhow::Result<LocalDb> {
-    let path = &config.local_db.path;
-    recovery::finish_interrupted(path)?;
-    let corrupt = |error| anyhow!("{} is corrupt ({error}); {CORRUPTION_ADVICE}", path.display());
-    let db = LocalDb::open(path, engine_options(config)).map_err(|error| match error {
-        error if error.is_corrupt() => corrupt(error),
-        engine::Error::Sqlite(_) => anyhow!("cannot open {}: {error}", path.display()),
-        names_the_path => names_the_path.into(),
-    })?;
-    let prepare = || {
-        db.execute_batch(cache::SCHEMA)?;
-        alarms::create_tables(&db)?;
-        cache::TABLES.iter().chain(&alarms::TABLES).try_for_each(|table| db.register(table))
-    };
-    prepare().inspect_err(|_| db.close()).map_err(|error| match error {
-        engine::Error::Damaged(_) => corrupt(error),
-        error if error.is_corrupt() => corrupt(error),
-        error => anyhow::Error::new(error).context(format!("cannot prepare {}", db.path().display())),
-    })?;
-    Ok(db)
-}
-
 async fn close(db: LocalDb, patience: Duration) {
     if timeout(patience, spawn_blocking(move || db.close())).await.is_err() {
         tracing::warn!("not waiting for a long transaction; the next start rolls it back");
-    }
-}
-
-pub fn engine_options(config: &Config) -> engine::Options {
-    engine::Options {
-        paired: config.local_db.is_paired(),
-        max_oplog_entries: config.local_db.max_oplog_entries,
-        tombstone_retention: config.local_db.tombstone_retention,
-        ..engine::Options::default()
     }
 }
 

@@ -10,10 +10,10 @@ use tempfile::TempDir;
 use super::{Finding, Verdict};
 use crate::alarms::legacy;
 use crate::config::Config;
+use crate::database::{CORRUPTION_ADVICE, open_at};
 use crate::deployment::cache::Cache;
 use crate::engine::LocalDb;
 use crate::engine::offline::{self, Check};
-use crate::recovery::{CORRUPTION_ADVICE, open_at};
 use crate::text::explain;
 
 pub struct StandIn {

@@ -11,9 +11,10 @@ use rusqlite::Connection;
 use serde::Serialize;
 use tempfile::{TempDir, TempPath};
 
-use super::{CORRUPTION_ADVICE, database, swap};
+use super::{database, swap};
 use crate::alarms::AlarmStatus;
 use crate::config::Config;
+use crate::database::CORRUPTION_ADVICE;
 use crate::engine::offline::{self, Check};
 use crate::engine::{self, FORMAT_VERSION};
 

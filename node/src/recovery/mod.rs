@@ -22,12 +22,8 @@ pub use self::swap::finish_interrupted;
 pub use self::watch::CorruptionWatch;
 use crate::alarms::Tally;
 use crate::config::Config;
-use crate::engine::{LocalDb, offline};
-use crate::node::open_database;
-
-/// What to do about a corrupt file.
-pub const CORRUPTION_ADVICE: &str = "with the node stopped, run `localdb-node reseed`, or `localdb-node restore \
-     FILE` if you have a backup; both keep the file and take back the alarms that can be read";
+use crate::database::open_at;
+use crate::engine::offline;
 
 /// What a restore or a reseed did.
 #[derive(Debug, Default, Serialize)]
@@ -76,11 +72,4 @@ fn replace(config: &Config, begin: impl FnOnce(&Path) -> anyhow::Result<()>) -> 
 fn database(config: &Config) -> anyhow::Result<PathBuf> {
     ensure!(config.node.is_driver(), "this node has no database: node.roles lacks driver");
     Ok(offline::resolve(&config.local_db.path))
-}
-
-/// Opens a scratch file as the node would open its own.
-pub(crate) fn open_at(config: &Config, path: &Path) -> anyhow::Result<LocalDb> {
-    let mut config = config.clone();
-    config.local_db.path = path.to_owned();
-    open_database(&config)
 }

@@ -6,9 +6,10 @@ use std::path::Path;
 use anyhow::Context;
 use rusqlite::{Connection, ErrorCode, Params, params_from_iter};
 
-use super::{backup, open_at};
+use super::backup;
 use crate::alarms::salvage;
 use crate::config::Config;
+use crate::database::open_at;
 use crate::deployment::cache;
 use crate::engine::offline::{self, Check};
 use crate::engine::{self, LocalDb};
@@ -75,8 +76,7 @@ impl Rescue<'_> {
             Ok(select) => select,
             Err(error) => return damage(error),
         };
-        let names: Vec<_> =
-            select.column_names().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
+        let names: Vec<_> = select.column_names().map(offline::quote).collect();
         let places = vec!["?"; names.len()].join(", ");
         let insert = format!("INSERT OR IGNORE INTO {table} ({}) VALUES ({places})", names.join(", "));
         let mut insert = match self.target.prepare_cached(&insert) {

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 
 use crate::engine::Error;
-use crate::engine::offline::{self, FileLock, sync_folder, with_suffix};
+use crate::engine::offline::{self, FileLock, folder_of, sync_folder, with_suffix};
 
 /// What SQLite adds to a database's name. The database itself moves last.
 const PARTS: [&str; 4] = ["-wal", "-shm", "-journal", ""];
@@ -123,8 +123,4 @@ fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {
 fn private_folder(path: &Path) -> anyhow::Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("cannot create {}", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::CORRUPTION_ADVICE;
 use crate::concern::Concern;
+use crate::database::CORRUPTION_ADVICE;
 use crate::engine::offline::{self, Check};
 use crate::engine::{self, LocalDb};
 use crate::task::blocking;

@@ -103,13 +103,3 @@ impl Context {
         self.note_failure(|condition| &mut condition.last_error, Some(error.to_string()));
     }
 }
-
-/// Runs a call to the engine off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

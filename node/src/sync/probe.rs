@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::address::PeerAddress;
-use super::context::{Context, blocking};
+use super::context::Context;
 use super::handshake::hello;
 use super::message::{Hello, Message, PROTOCOL_VERSION};
 use super::options::SyncOptions;
@@ -21,6 +21,7 @@ use super::status::MAX_CLOCK_SKEW;
 use super::transport::{self, Call, CallError, Outbox};
 use crate::engine::offline::Unseen;
 use crate::engine::{LocalDb, Schema};
+use crate::task::blocking;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// Counting reads every record, and the call is silent meanwhile.

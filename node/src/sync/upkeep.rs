@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::context::{Context, blocking};
+use super::context::Context;
 use crate::engine::{self, LocalDb};
 use crate::heap;
+use crate::task::blocking;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Upkeep waits for a quiet second, but no longer than this. The more it has to fold, the less each row costs.

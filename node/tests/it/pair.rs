@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use localdb_node::database::engine_options;
 use localdb_node::deployment::DeploymentState;
 use localdb_node::deployment::cache::{Cache, SCHEMA, TABLES};
 use localdb_node::engine::LocalDb;
-use localdb_node::node::{HealthStatus, engine_options, sync_options};
+use localdb_node::node::{HealthStatus, sync_options};
 use localdb_node::sync::{Replicator, generate_key};
 
 use crate::harness::{

@@ -13,8 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Session, retry_delay};
 use crate::engine::{self, Audit, Digest, Vector};
-use crate::sync::context::{Context, blocking};
+use crate::sync::context::Context;
 use crate::sync::message::Message;
+use crate::task::blocking;
 
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// An audit reads every row, so the pause after one is at least this many times as long as it took.

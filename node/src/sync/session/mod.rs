@@ -17,13 +17,14 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Context, blocking};
+use super::context::Context;
 use super::message::{Hello, Message, Pull};
 use super::options::SHORTEST_BEAT;
 use super::status::{CallCondition, PeerView};
 use super::transport::{Call, CallError, Inbox, Outbox};
 use super::wire::Malformed;
 use crate::engine::{IncomingRound, Link, Request, SchemaDigest};
+use crate::task::blocking;
 
 const QUEUED_FRAMES: usize = 16;
 

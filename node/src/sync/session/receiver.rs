@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{Session, retry_delay};
 use crate::engine::{self, IncomingRound, Outcome, RoundHeader};
-use crate::sync::context::blocking;
 use crate::sync::message::{Message, Pull, Resume};
 use crate::sync::transport::CallError;
+use crate::task::blocking;
 
 pub enum Part {
     Header { header: RoundHeader, offset: u64 },

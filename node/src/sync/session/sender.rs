@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{Session, retry_delay};
 use crate::engine::{self, Extent, Round};
-use crate::sync::context::blocking;
 use crate::sync::message::{Message, Pull, Resume};
+use crate::task::blocking;
 
 /// The last round made, kept until the peer's next request shows that it is done with it.
 pub struct HeldRound {

@@ -118,10 +118,8 @@ impl Outbox {
 }
 
 impl CallError {
-    /// The libraries wrap an error many times over, and only the innermost says what happened.
     pub(super) fn lost(what: &str, error: &(dyn Error + 'static)) -> Self {
-        let root_cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::Lost(format!("{what}: {root_cause}"))
+        Self::Lost(format!("{what}: {}", crate::text::root_cause(error)))
     }
 }
 
