@@ -30,7 +30,10 @@ impl AlarmSink {
     pub(super) fn admit(&self, rows: &[NewRow]) -> Result<(Vec<bool>, Tally)> {
         self.store(rows).inspect_err(|error| {
             let mut activity = self.shared.activity.lock();
-            activity.counters.refused += rows.len() as u64;
+            // A Secondary turns alarms away all day, and an alert on this count must not fire for that.
+            if !matches!(error, SinkError::NotPrimary) {
+                activity.counters.refused += rows.len() as u64;
+            }
             if matches!(error, SinkError::DiskFull | SinkError::QueueFull { .. }) {
                 let for_disk = matches!(error, SinkError::DiskFull);
                 activity.refusal = Some(Refusal { for_disk, at: Instant::now() });

@@ -74,6 +74,7 @@ fn every_node_of_a_replicated_pair_stores_and_of_an_unreplicated_one_all_but_the
         assert_eq!(refused, role == Role::Secondary);
     }
     assert_eq!(unreplicated.depth(), (3, 0));
+    assert_eq!(unreplicated.status().counters.refused, 0);
 }
 
 #[test]
@@ -83,6 +84,7 @@ fn a_disabled_sink_refuses_and_reports_what_it_strands() {
     node.sink = AlarmSink::open(node.db.clone(), SinkOptions::default(), node.latch.clone(), None);
 
     assert!(matches!(node.offer(&["a"]), Err(SinkError::Disabled)));
+    assert_eq!(node.status().counters.refused, 1);
     assert_eq!(node.status().drain_state, DrainState::Disabled);
     assert_eq!(node.concern("alarms_stranded"), Some(Severity::Degraded));
 }
