@@ -15,21 +15,27 @@ use crate::assets;
 use crate::docker::{Files, write_to_folder};
 use crate::error::last_lines;
 
-pub(super) async fn image(docker: &Docker) -> Result<String> {
-    let definition = assets::mounted("docker/base", "");
-    let tag = content_tag(BASE, &definition, "");
+fn definition() -> Files {
+    assets::mounted("docker/base", "")
+}
+
+pub(super) fn tag() -> String {
+    content_tag(BASE, &definition(), "")
+}
+
+pub(super) async fn prepare(docker: &Docker, tag: &str) -> Result<()> {
+    let definition = definition();
     let either_way = async {
-        let Err(from_packages) = bootstrap(docker, &tag, &definition).await else { return Ok(()) };
-        build(docker, &tag, &definition, &[]).await.map_err(|from_registry| {
+        let Err(from_packages) = bootstrap(docker, tag, &definition).await else { return Ok(()) };
+        build(docker, tag, &definition, &[]).await.map_err(|from_registry| {
             anyhow!(
                 "neither way worked. Install mmdebstrap (apt-get install mmdebstrap), make a registry reachable, \
-                 or `docker load` the saved images.\nFrom packages: {from_packages:#}\nFrom a registry: \
+                 or run from the archive of `make dist`.\nFrom packages: {from_packages:#}\nFrom a registry: \
                  {from_registry:#}"
             )
         })
     };
-    build_once(docker, &tag, either_way).await?;
-    Ok(tag)
+    build_once(docker, tag, either_way).await
 }
 
 async fn bootstrap(docker: &Docker, tag: &str, definition: &Files) -> Result<()> {

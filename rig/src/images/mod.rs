@@ -2,6 +2,7 @@
 
 mod base;
 mod program;
+mod saved;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -66,6 +67,16 @@ impl Images {
 
     async fn build(docker: &Docker, source: &NodeSource) -> anyhow::Result<Self> {
         let docker = &docker.clone().with_timeout(BUILD_DEADLINE);
+        let tools = base::tag();
+        let central = assets::mounted("docker/central", "");
+        let sql = content_tag(SQL, &central, &tools);
+        // First, because the saved images include those of the programs.
+        if let Some(file) = saved::find() {
+            for tag in [&sql, &tools] {
+                build_once(docker, tag, saved::load(docker, &file)).await?;
+            }
+        }
+
         let (node, node_sha256) = match source {
             NodeSource::Beside => Program::beside(NODE)?.image(docker).await?,
             NodeSource::Binary(path) => Program { name: NODE, path: path.clone() }.image(docker).await?,
@@ -81,10 +92,8 @@ impl Images {
             }
         };
         let (rig, _) = Program::beside(RIG)?.image(docker).await?;
-        let tools = base::image(docker).await?;
 
-        let central = assets::mounted("docker/central", "");
-        let sql = content_tag(SQL, &central, &tools);
+        base::prepare(docker, &tools).await?;
         build_once(docker, &sql, build(docker, &sql, &central, &[("BASE", &tools)])).await?;
         Ok(Self { node, node_sha256, rig, tools, sql })
     }
@@ -151,7 +160,7 @@ async fn build_once(
     if exists(docker, tag).await? {
         return Ok(());
     }
-    tracing::info!("building the image {tag}");
+    tracing::info!("preparing the image {tag}");
     let path =
         std::env::temp_dir().join(format!("localdb-images-{}.lock", rustix::process::getuid().as_raw()));
     let lock = File::options().create(true).append(true).open(&path);
@@ -160,7 +169,7 @@ async fn build_once(
     if exists(docker, tag).await? {
         return Ok(());
     }
-    building.await.with_context(|| format!("building the image {tag}"))
+    building.await.with_context(|| format!("preparing the image {tag}"))
 }
 
 async fn build(
