@@ -5,6 +5,7 @@
 
 gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down bench soak: PROFILE ?= release
 test controls: PROFILE ?= dev
+dist: PROFILE ?= release
 
 BUILD = cargo build --locked --workspace --bins --profile $(PROFILE)
 BIN = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
@@ -14,6 +15,7 @@ RIG = $(or $(wildcard $(BIN)/localdb-rig),$(wildcard $(dir $(BIN))debug/localdb-
 
 .PHONY: help gate test controls lint bench soak mutants
 .PHONY: rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down
+.PHONY: dist test-alerts
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile
@@ -24,11 +26,16 @@ gate: ## Run the live checks against a real pair, and print the verdict
 	$(BIN)/localdb-gate run $(ARGS)
 
 test: export LOCALDB_REQUIRE_DOCKER = 1
-test: ## Run every test and check
+test: test-alerts ## Run every test and check
 	@scripts/setup.sh test
 	$(BUILD)
 	cargo nextest run --locked --workspace --cargo-profile $(PROFILE) $(ARGS)
 	cargo test --locked --workspace --doc --profile $(PROFILE)
+
+test-alerts: ## Run the unit tests of the Prometheus alert rules
+	@scripts/setup.sh alerts
+	PATH="$$PATH:target/tools" promtool check config packaging/prometheus/prometheus.yml
+	PATH="$$PATH:target/tools" promtool test rules packaging/prometheus/alerts.test.yml
 
 controls: ## Sabotage each check, and require it to fail
 	@scripts/setup.sh rig
@@ -52,6 +59,11 @@ soak: ## Simulate TRACES fault traces against the engine, from SEED on
 
 mutants: ## Take each rule out of a copy of the engine, and require the simulation to notice
 	scripts/mutants.py $(ARGS)
+
+dist: ## Build the archive for a host with no network, in out/
+	@scripts/setup.sh rig
+	$(BUILD)
+	@scripts/dist.sh $(BIN) out
 
 rig-up: ## Start the whole rig and leave it running
 	@scripts/setup.sh rig

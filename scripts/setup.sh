@@ -4,6 +4,7 @@
 #   scripts/setup.sh rig    for the rig and the gate: a C compiler, an engine, and a way to get the base image
 #   scripts/setup.sh test   the same, and cargo-nextest and PostgreSQL's server programs
 #   scripts/setup.sh bench  the same, without cargo-nextest
+#   scripts/setup.sh alerts only promtool, for the tests of the alert rules
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -53,6 +54,23 @@ need_base_image() {
         mmdebstrap debian-archive-keyring
 }
 
+# Unpacked and not installed, because installing Debian's package would start a Prometheus server.
+need_promtool() {
+    if has promtool || [ -x target/tools/promtool ]; then return; fi
+    has apt-get || fail "promtool is missing. It comes with Prometheus: put it on the PATH"
+    echo "promtool is missing: unpacking it into target/tools" >&2
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    mkdir -p "$folder/lists/partial" target/tools
+    set -- -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o "APT::Sandbox::User=$(id -un)"
+    apt-get "$@" update || true
+    # It has a package of its own from Debian 13 on.
+    (cd "$folder" && { apt-get "$@" download promtool 2> /dev/null || apt-get "$@" download prometheus; }) ||
+        fail "promtool could not be downloaded. It comes with Prometheus: put it on the PATH"
+    dpkg-deb --extract "$folder"/prom*.deb "$folder/root"
+    mv "$folder/root/usr/bin/promtool" target/tools/
+}
+
 need_nextest() {
     cargo nextest --version > /dev/null 2>&1 && return
     echo "cargo-nextest is missing: installing it" >&2
@@ -68,8 +86,9 @@ need_postgresql() {
 }
 
 case "${1-}" in
+    alerts) need_promtool; exit ;;
     rig | test | bench) ;;
-    *) fail "usage: $0 rig|test|bench" ;;
+    *) fail "usage: $0 alerts|rig|test|bench" ;;
 esac
 need_compiler
 need_engine

@@ -11,6 +11,7 @@ mod failure;
 mod gate;
 mod harness;
 mod http;
+mod packaging;
 mod pair;
 mod preflight;
 mod process;
