@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::docker::{Lease, Lifetime, engine};
-use crate::node::Change;
+use crate::node::{Change, Settings};
 use crate::{Images, Inputs, NodeSource, Result, Rig, Service, remove_abandoned_rigs};
 
 /// Some of the compose file's services, and how their nodes differ from the shipped configuration.
@@ -124,6 +124,19 @@ impl Plan {
         let files = self.files.iter().map(|(node, name, _)| format!("{node}: add the file {name}"));
         let disks = self.small_disks.iter().map(|(node, bytes)| format!("{node}: a disk of {bytes} bytes"));
         changes.chain(files).chain(disks).collect()
+    }
+
+    /// What [`Rig::secrets`] will give at the start, for use if that fails.
+    pub fn secrets(&self) -> Vec<String> {
+        let of_node = |node: Service| {
+            let mut settings = Settings::shipped(node).ok()?;
+            for (_, change) in self.changes.iter().filter(|(changed, _)| *changed == node) {
+                settings.apply(change).ok()?;
+            }
+            Some(settings.secrets_ever().collect::<Vec<_>>())
+        };
+        let nodes = self.services.iter().copied().filter(|service| service.is_node());
+        nodes.filter_map(of_node).flatten().chain([crate::central::password()]).collect()
     }
 
     /// Returns when every service answers. The pair may not have connected yet.

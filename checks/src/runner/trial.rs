@@ -11,6 +11,7 @@ use super::aftermath::Aftermath;
 use super::exhibits::Exhibits;
 use super::gauges;
 use crate::check::{Entry, Mode};
+use crate::evidence::logs;
 use crate::report::{Trial, folder, timeline};
 use crate::subject::Subject;
 use crate::verdict::{Finding, Judgement, Objection};
@@ -26,11 +27,14 @@ pub async fn run(check: &Entry, mode: Mode, subject: &Subject, run_folder: &Path
     let (plan, mut overrides) = subject.plan(check, mode);
 
     let folder = run_folder.join(&evidence);
-    let finding = AssertUnwindSafe(on_its_rig(check, mode, plan.named(&label), &folder, &mut overrides))
+    let secrets = plan.secrets();
+    let mut finding = AssertUnwindSafe(on_its_rig(check, mode, plan.named(&label), &folder, &mut overrides))
         .catch_unwind()
         .await
         .unwrap_or_else(|_| Err(Objection::Inconclusive("the check itself panicked".into())))
         .unwrap_or_else(|objection| Err(objection).into());
+    // A node that does not start is quoted before there is a rig to ask for its secrets.
+    finding.observed = logs::redact(&finding.observed, &secrets);
     Trial {
         finding,
         seconds: started.elapsed().as_secs_f64(),

@@ -6,6 +6,7 @@ use localdb_rig::{A1, Error, Images, NodeSource, Output, Plan};
 
 use super::configuration::Configuration;
 use super::{Subject, pairing};
+use crate::evidence::logs;
 use crate::report::Fingerprint;
 
 const MAX_QUOTE_CHARS: usize = 600;
@@ -67,6 +68,7 @@ pub async fn try_out(role: &str, build: &NodeSource) -> Result<(), Refusal> {
 fn blame(role: &str, error: Error) -> Refusal {
     match error.into() {
         Refusal::Rejected(reason) => {
+            let reason = logs::redact(&reason, &Plan::new([A1]).secrets());
             Refusal::Rejected(format!("the {} is not a working localdb-node: {reason}", role.to_lowercase()))
         }
         undecided => undecided,
