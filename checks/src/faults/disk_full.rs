@@ -50,7 +50,11 @@ impl Check for DiskFull {
     type Evidence = Evidence;
 
     fn plan(_: Mode) -> Plan {
-        Plan::new([A1, A2, HISTORIAN]).unset_all("central").small_disk(A1, DISK_BYTES)
+        Plan::new([A1, A2, HISTORIAN])
+            .unset_all("central")
+            .small_disk(A1, DISK_BYTES)
+            .set(A1, "redundancy.preferred", true)
+            .set(A2, "redundancy.preferred", false)
     }
 
     async fn scenario(rig: &Rig, mode: Mode) -> Result<Evidence> {

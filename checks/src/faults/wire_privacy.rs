@@ -41,7 +41,7 @@ impl Check for WirePrivacy {
     type Evidence = Evidence;
 
     fn plan(mode: Mode) -> Plan {
-        let plan = Plan::new([A1, A2, SQL]).unset(A2, "central");
+        let plan = Plan::new([A1, A2, SQL]).unset(A2, "central").set_all("alarm_historian.enabled", true);
         let plan = plan.secret(A1, "sync-key", KEY).secret(A2, "sync-key", KEY);
         if mode.is_control() { plan.set_all("local_db.transport", "h2c") } else { plan }
     }
