@@ -31,7 +31,9 @@ impl Node {
     /// The first call restarts a running node, to load libfaketime. Later calls step the clock as it runs.
     pub async fn skew_clock(&self, seconds: i64) -> Result<()> {
         let kind = if seconds == 0 { EventKind::Heal } else { EventKind::Fault };
-        self.afflict(Affliction::Clock);
+        if seconds != 0 {
+            self.afflict(Affliction::Clock);
+        }
         let work = async {
             let mut files =
                 Files::from([(FAKETIME_OFFSET.to_owned(), format!("{seconds:+}\n").into_bytes())]);
