@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use self::planner::{Fate, Plan, Planner, Verdict, ladder};
+use self::planner::{Fate, Plan, Planner, Verdict};
 use self::select::{Queued, Selection, StalledHead};
 use self::settle::Settlement;
 use super::error::{Result, SinkError};
@@ -69,7 +69,7 @@ impl AlarmSink {
         let (Some(_), Ok(db)) = (&self.shared.historian, self.db()) else { return };
         let (mut changes, mut gate) = (db.changes(), self.shared.latch.watch());
         let mut insertions = self.shared.insertions_midway.subscribe();
-        let (mut logged, mut errors) = (None, 0);
+        let (mut logged, mut logged_error) = (None, None);
         loop {
             let closed = DrainState::behind_gate(*gate.borrow_and_update());
             if logged.replace(closed) != Some(closed) {
@@ -79,9 +79,8 @@ impl AlarmSink {
                 }
             }
             changes.mark_unchanged();
-            let began = Instant::now();
+            let (began, last_error) = (Instant::now(), logged_error.take());
             let turn = self.turn(false).await;
-            errors = if turn.is_ok() { 0 } else { errors + 1 };
             self.shared.activity.lock().turned(turn.as_ref().err());
 
             let idle_poll = self.shared.options.drain_interval;
@@ -94,8 +93,12 @@ impl AlarmSink {
                 Ok(Drained::GateClosed) => (idle_poll, false),
                 Err(SinkError::ShutDown) => return,
                 Err(error) => {
-                    tracing::error!("the alarm drain cannot use the database: {error}");
-                    (ladder(errors), false)
+                    logged_error = Some(error.to_string());
+                    if logged_error != last_error {
+                        tracing::error!("the alarm drain cannot use the database: {error}");
+                    }
+                    // Not the ladder: this troubles nobody else, and alarms should move as soon as the disk does.
+                    (Duration::from_secs(1), false)
                 }
             };
             if !wait.is_zero() {

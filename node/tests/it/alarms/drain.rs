@@ -8,7 +8,7 @@ use localdb_node::gate::Role;
 use localdb_node::historian::{Failure, Outcome};
 
 use super::numbered;
-use crate::harness::{PATIENCE, Sink, event, event_json, eventually};
+use crate::harness::{PATIENCE, Sink, event, event_json, eventually, within};
 
 fn in_batches_of(batch_size: usize) -> Sink {
     Sink::with(SinkOptions { batch_size, ..SinkOptions::default() })
@@ -198,6 +198,26 @@ async fn an_ack_that_cannot_be_written_changes_nothing_and_is_not_asked_for_agai
     node.drain().await;
 
     assert_eq!((node.historian.calls().len(), node.depth()), (1, (0, 0)));
+}
+
+#[tokio::test]
+async fn the_drain_resumes_with_its_disk_however_often_it_has_failed() {
+    let node = Sink::paired();
+    node.give(&["a"]);
+    let fault =
+        "CREATE TRIGGER fault BEFORE INSERT ON alarm_sf_delivered BEGIN SELECT raise(FAIL, 'no room'); END";
+    node.db.execute_batch(fault).unwrap();
+    tokio::spawn(node.sink.clone().run());
+    eventually(|| node.concern("drain_failing"), Option::is_some).await;
+
+    // Each change of role brings another try, and enough of them would reach the ladder's 60 s.
+    for role in [Role::Unknown, Role::Primary].repeat(4) {
+        node.latch.set_role(role);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    node.db.execute_batch("DROP TRIGGER fault").unwrap();
+
+    within(Duration::from_secs(45), || node.status().pending, |pending| *pending == 0).await.unwrap();
 }
 
 #[tokio::test]
