@@ -127,7 +127,8 @@ impl Lineage {
             if self.young.len() >= ALARMS_PER_GENERATION {
                 self.old = std::mem::take(&mut self.young);
             }
-            self.young.insert(alarm_id, id);
+            // A new string would lie among SQLite's cached pages, and keep one resident after they are freed.
+            self.young.entry(alarm_id).and_modify(|last| last.clone_from(&id)).or_insert(id);
         }
     }
 }

@@ -99,7 +99,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
-    crate::heap::limit_arenas();
+    crate::heap::configure();
     logging::start()?;
     // reqwest wants a default even for plain HTTP. This fails only if there is one already.
     let _ = crate::crypto::provider().as_ref().clone().install_default();

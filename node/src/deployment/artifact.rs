@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 pub const CHUNK_BYTES: usize = 128 * 1024;
 /// The largest artifact. PostgreSQL's own limit on a value is twice this.
 pub const MAX_ARTIFACT_BYTES: u64 = 512 * 1024 * 1024;
-const QUEUED_PIECES: usize = 8;
+const QUEUED_PIECES: usize = 32;
 
 /// A complete artifact and its hash. Clones share the file.
 #[derive(Clone, Debug)]
