@@ -59,7 +59,7 @@ impl Bench {
         let (mut samples, runs) = (Samples::default(), self.runs.unwrap_or(measurement.runs));
         for run in 1..=runs {
             let began = Instant::now();
-            (measurement.sample)(self, &mut samples).await.context(measurement.name)?;
+            (measurement.sample)(self, &mut samples).await?;
             eprintln!("{}, run {run} of {runs}: {:.1} s", measurement.name, began.elapsed().as_secs_f64());
         }
         Ok(Section { name: measurement.name, figures: samples.into_results() })
@@ -73,12 +73,20 @@ async fn main() -> Result<()> {
     if let Some(extension) = &bench.cr_sqlite {
         ensure!(extension.is_file(), "cr-sqlite's extension is not at {}", extension.display());
     }
-    let mut report = Report::new(bench.rows)?;
+    let (mut report, mut failed) = (Report::new(bench.rows)?, Vec::new());
     for measurement in MEASUREMENTS.iter().filter(|measurement| bench.wants(measurement)) {
-        report.measurements.push(bench.take(measurement).await?);
+        match bench.take(measurement).await {
+            Ok(section) => report.measurements.push(section),
+            Err(error) => {
+                eprintln!("{} failed: {error:#}", measurement.name);
+                failed.push(measurement.name);
+            }
+        }
     }
     println!("{}", report.render(bench.markdown));
     fs::create_dir_all(bench.out.parent().unwrap_or(&bench.out))
         .and_then(|()| fs::write(&bench.out, serde_json::to_vec_pretty(&report)?))
-        .with_context(|| format!("cannot write {}", bench.out.display()))
+        .with_context(|| format!("cannot write {}", bench.out.display()))?;
+    ensure!(failed.is_empty(), "these failed, and have no figures: {}", failed.join(", "));
+    Ok(())
 }

@@ -1,10 +1,12 @@
 //! The rig and the gate, against the least that Docker takes to start as many containers.
 
 use std::process::Command;
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use localdb_rig::{A1, Images, NodeSource, Rig, Service};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::Bench;
@@ -19,6 +21,7 @@ const CHECKS: Figure = Figure::new("The eleven replication checks", Unit::Second
     .must(times(25.0, IDLE))
     .goal(times(12.0, IDLE));
 const SAMPLING: Figure = Figure::new("Sampling a node's file in the rig", Unit::Seconds);
+const REPORT: Figure = Figure::new("Writing the report of those checks", Unit::Seconds);
 
 const REPLICATION_CHECKS: [&str; 11] = [
     "boot_from_cache",
@@ -54,6 +57,13 @@ pub async fn sample(_: &Bench, samples: &mut Samples) -> Result<()> {
     let mut gate = program("localdb-gate")?;
     gate.arg("run").args(REPLICATION_CHECKS).arg("--out").arg(out.path());
     samples.add(CHECKS, LOCALDB, seconds(async { run(&mut gate) }).await?.0);
+
+    // The gate notes when its last check has ended, and then writes and seals its reports.
+    let exited = Timestamp::now();
+    let report: Value = serde_json::from_slice(&fs::read(out.path().join("report.json"))?)?;
+    let checks_ended: Timestamp = serde_json::from_value(report["finished"].clone())?;
+    run(program("localdb-gate")?.arg("verify").arg(out.path()))?;
+    samples.add(REPORT, LOCALDB, exited.duration_since(checks_ended).as_secs_f64());
     Ok(())
 }
 
