@@ -23,6 +23,7 @@ use self::history::{History, Publication};
 use self::nemesis::{Nemesis, come_to_rest};
 use self::schedule::Dice;
 use crate::check::{Check, Control, Entry, Mode, Scenario, record};
+use crate::evidence::replica::Copies;
 use crate::scenario::pair::{self, PAIR};
 use crate::verdict::Judgement;
 
@@ -122,15 +123,17 @@ async fn run(rig: &Rig, settings: Settings, mode: Mode) -> Result<History> {
         rig.historian().wait_until_bitten(3).await?;
         rig.historian().heal().await?;
     }
-    let mut progress = play(&mut nemesis, settings).await;
+    let played = play(&mut nemesis, settings).await;
     let (sends, publications) = tokio::try_join!(senders.finish(), publisher.finish())?;
-    if progress.is_ok() {
-        progress = finish(rig, &publications).await;
+    let settled = async {
+        played?;
+        finish(rig, &publications).await
     }
+    .await;
 
     // What a node failed to do is for the judge, with the history that led to it.
-    let (stuck, copies) = match progress {
-        Ok(()) => (None, pair::settled(rig).await?),
+    let (stuck, copies) = match settled {
+        Ok(copies) => (None, copies),
         Err(error) if error.is_inconclusive() => return Err(error),
         Err(error) => (Some(format!("{error:#}")), pair::copies(rig).await?),
     };
@@ -158,7 +161,7 @@ async fn play(nemesis: &mut Nemesis<'_>, Settings { seed, duration }: Settings) 
 }
 
 /// Waits for the last alarms to arrive, and for both nodes to run and cache the last deployment.
-async fn finish(rig: &Rig, publications: &[Publication]) -> Result<()> {
+async fn finish(rig: &Rig, publications: &[Publication]) -> Result<Copies> {
     come_to_rest(rig).await?;
     let latest = publications.iter().filter_map(|publication| publication.generation).max();
     for node in rig.nodes() {
@@ -168,5 +171,5 @@ async fn finish(rig: &Rig, publications: &[Publication]) -> Result<()> {
         })
         .await?;
     }
-    Ok(())
+    pair::settled(rig).await
 }
