@@ -128,6 +128,12 @@ impl Shared {
             })?;
             self.state.lock().tombstones_pruned += pruned;
         }
+        // A tombstone stored while the clock ran ahead would stay until that day came. Only a peer can vouch
+        // that it is not the present time which is wrong.
+        let too_late = now.saturating_add(retention);
+        if waits_for_peer && records::has_tombstone_after(&*self.readers.begin()?, too_late)? {
+            self.exclusive()?.transact(|connection| records::redate_tombstones(connection, too_late, now))?;
+        }
         self.state.lock().last_prune_micros = Some(now);
         if waits_for_peer { Ok(()) } else { self.drop_oplog_if_longer_than_records() }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use localdb_node::engine::Extent;
 use localdb_node::engine::rusqlite::types::Value;
 
-use crate::node::{HOUR_MICROS, Node, pair, pair_with, sync};
+use crate::node::{DAY_MICROS, HOUR_MICROS, Node, pair, pair_with, sync};
 
 /// Runs ten days of hourly work with a day's retention, and requires the end to be no larger than day four.
 fn levels_off(paired: bool) {
@@ -168,4 +168,21 @@ fn a_round_does_not_take_the_last_of_the_disk() {
 
     a.insert_many("large", 6, "zeroblob(1 << 20)");
     assert!(a.serve(&b, Extent::Needed).unwrap_err().is_disk_full());
+}
+
+#[test]
+fn a_tombstone_from_a_clock_that_ran_ahead_is_kept_for_the_retention_and_not_for_years() {
+    let (a, b) = pair();
+    a.run("INSERT INTO tags VALUES ('x', 1)");
+    a.advance_clock(3650 * DAY_MICROS);
+    a.run("DELETE FROM tags");
+    a.maintain().unwrap();
+    a.advance_clock(-3650 * DAY_MICROS);
+    sync(&a, &b);
+
+    for (days, tombstones) in [(0, 1), (6, 1), (2, 0)] {
+        a.advance_clock(days * DAY_MICROS);
+        a.maintain().unwrap();
+        assert_eq!(a.tombstones(), tombstones, "after {days} more days");
+    }
 }

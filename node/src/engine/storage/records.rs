@@ -133,6 +133,18 @@ pub fn old_tombstones(
     Ok(found.take(limit).collect::<Result<_, _>>()?)
 }
 
+pub fn has_tombstone_after(connection: &Connection, after_micros: i64) -> Result<bool> {
+    Ok(connection
+        .prepare_cached("SELECT 1 FROM localdb_records WHERE deleted_at > ?")?
+        .exists([after_micros])?)
+}
+
+pub fn redate_tombstones(connection: &Connection, after_micros: i64, to_micros: i64) -> Result<()> {
+    let redate = "UPDATE localdb_records SET deleted_at = ? WHERE deleted_at > ?";
+    connection.prepare_cached(redate)?.execute((to_micros, after_micros))?;
+    Ok(())
+}
+
 pub fn count(connection: &Connection) -> Result<u64> {
     Ok(file::number(connection, "SELECT count(*) FROM localdb_records")?.unsigned_abs())
 }
