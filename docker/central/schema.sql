@@ -6,6 +6,8 @@
 
 BEGIN;
 SET LOCAL client_min_messages = warning;
+-- Every node's poll queues behind a change that waits for a lock, so fail rather than wait long.
+SET LOCAL lock_timeout = '2s';
 
 CREATE TABLE IF NOT EXISTS deployment (
     cluster_id    text        NOT NULL,
@@ -16,9 +18,6 @@ CREATE TABLE IF NOT EXISTS deployment (
     activated_at  timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (cluster_id, generation)
 );
-
--- Nodes fetch an artifact in slices, and PostgreSQL can only seek in a value that it has not compressed.
-ALTER TABLE deployment ALTER COLUMN artifact SET STORAGE EXTERNAL;
 
 CREATE OR REPLACE FUNCTION deployment_activate() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -37,8 +36,25 @@ BEGIN
 END
 $$;
 
-DROP TRIGGER IF EXISTS deployment_activate ON deployment;
-CREATE TRIGGER deployment_activate BEFORE INSERT ON deployment
-    FOR EACH ROW EXECUTE FUNCTION deployment_activate();
+-- Each of these locks the table, so it is done only where it is missing.
+DO $$
+DECLARE
+    target regclass := 'deployment';
+BEGIN
+    -- Nodes fetch an artifact in slices, and PostgreSQL can only seek in a value that it has not compressed.
+    IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attname = 'artifact' AND attstorage = 'e') THEN
+        ALTER TABLE deployment ALTER COLUMN artifact SET STORAGE EXTERNAL;
+    END IF;
+    -- Every poll reads these two.
+    IF NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = target AND conname = 'deployment_short_ids') THEN
+        ALTER TABLE deployment ADD CONSTRAINT deployment_short_ids
+            CHECK (octet_length(deployment_id) <= 1024 AND octet_length(revision_hash) <= 1024) NOT VALID;
+    END IF;
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'deployment_activate') THEN
+        CREATE TRIGGER deployment_activate BEFORE INSERT ON deployment
+            FOR EACH ROW EXECUTE FUNCTION deployment_activate();
+    END IF;
+END
+$$;
 
 COMMIT;

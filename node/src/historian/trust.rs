@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::{HistorianOptions, SetupError};
 
@@ -23,9 +21,8 @@ pub(super) fn roots(options: &HistorianOptions) -> Result<RootCertStore, SetupEr
 }
 
 fn add_file(roots: &mut RootCertStore, path: &Path) -> anyhow::Result<()> {
-    let pem = std::fs::read_to_string(path)?;
-    for certificate in CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()) {
-        roots.add(certificate?)?;
+    for certificate in crate::crypto::read_certificates(path)? {
+        roots.add(certificate)?;
     }
     anyhow::ensure!(!roots.is_empty(), "it holds no PEM certificate");
     Ok(())

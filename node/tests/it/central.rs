@@ -1,11 +1,11 @@
 //! Central's schema, and the connection to it.
 
 use futures::future::join_all;
-use localdb_node::deployment::{CENTRAL_SCHEMA, Central, CentralUrl};
+use localdb_node::deployment::{CENTRAL_SCHEMA, CHUNK_BYTES, Central, CentralUrl};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tokio_postgres::AsyncMessage;
 
-use crate::harness::{CLUSTER, Machine, Postgres};
+use crate::harness::{CLUSTER, Machine, PATIENCE, Postgres, artifact, random_bytes, silent_address};
 
 #[tokio::test]
 async fn generations_rise_from_the_clock_and_past_any_that_exists() {
@@ -31,7 +31,7 @@ async fn publishing_notifies_listeners_with_the_cluster() {
 
     central.publish(b"configuration").await;
 
-    let heard = tokio::time::timeout(crate::harness::PATIENCE, heard).await.unwrap().unwrap();
+    let heard = tokio::time::timeout(PATIENCE, heard).await.unwrap().unwrap();
     assert!(matches!(heard, Some(Ok(AsyncMessage::Notification(notice))) if notice.payload() == CLUSTER));
 }
 
@@ -67,7 +67,7 @@ async fn sslmode_means_what_it_means_to_psql() {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        machine.write(file, authority.pem());
+        machine.write(file, format!("\u{feff}{}", authority.pem().replace('\n', "\r\n")));
         authority
     });
     let key = KeyPair::generate().unwrap();
@@ -86,5 +86,82 @@ async fn sslmode_means_what_it_means_to_psql() {
         ("sql", "sslmode=verify-full", None),
     ] {
         assert_eq!(connect(&central, host, options).await, expected, "{host} with {options}");
+    }
+
+    let (ip, port) = (address.ip(), address.port());
+    for options in [
+        "",
+        "host=sql sslmode = verify-full\r\n\tsslrootcert = 'our ca.pem'",
+        r"host=sql sslrootcert=our\ ca.pem application_name='not sslmode=nonsense' sslmode='verify-full'",
+    ] {
+        let pairs = format!("hostaddr={ip} port={port} user=central dbname=postgres {options}");
+        Central::connect(&CentralUrl::parse(&pairs, |file| machine.path(file)).unwrap(), CLUSTER)
+            .await
+            .expect(options);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_first_host_is_passed_over() {
+    let (central, (silent, _listener)) = (Postgres::new().await, silent_address().await);
+    let url = format!("postgres://central@{silent},{}/postgres", central.address);
+
+    Central::connect(&CentralUrl::parse(&url, |file| file.into()).unwrap(), CLUSTER).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_call_that_gave_up_on_a_locked_table_leaves_nothing_waiting_on_the_server() {
+    let central = Postgres::new().await;
+    let (locker, observer) = (central.client().await, central.client().await);
+    let (poller, publisher, empty) =
+        (central.central(CLUSTER).await, central.central(CLUSTER).await, artifact(b""));
+    locker.batch_execute("BEGIN; LOCK TABLE deployment").await.unwrap();
+
+    let (listed, published) = tokio::join!(poller.list(1), publisher.publish("release", "revision", &empty));
+
+    assert!(listed.is_err() && published.is_err());
+    let none_waits = async {
+        while !observer.query("SELECT FROM pg_locks WHERE NOT granted", &[]).await.unwrap().is_empty() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, none_waits).await.expect("a backend still waits for the lock");
+}
+
+#[tokio::test]
+async fn running_the_schema_again_does_not_wait_for_a_fetch_or_a_publish() {
+    let central = Postgres::new().await;
+    let publisher = central.client().await;
+    publisher.batch_execute("BEGIN; LOCK TABLE deployment IN ROW EXCLUSIVE MODE").await.unwrap();
+
+    tokio::time::timeout(PATIENCE, central.execute(CENTRAL_SCHEMA)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_long_id_is_refused_and_where_the_table_allows_one_it_is_cut_short() {
+    let central = Postgres::new().await;
+    let publish =
+        async |bytes| central.central(CLUSTER).await.publish(&"x".repeat(bytes), "", &artifact(b"")).await;
+    publish(1024).await.unwrap();
+    assert!(publish(1025).await.unwrap_err().to_string().contains("at most 1,024 bytes"));
+
+    central.execute("ALTER TABLE deployment DROP CONSTRAINT deployment_short_ids").await;
+    publish(100_000).await.unwrap();
+
+    assert_eq!(central.central(CLUSTER).await.list(1).await.unwrap()[0].deployment.deployment_id.len(), 1024);
+}
+
+#[tokio::test]
+async fn artifacts_around_the_chunk_size_and_of_many_slices_arrive_whole() {
+    let central = Postgres::new().await;
+    let mut machine = Machine::with_central("a", &central);
+    machine.start().await;
+
+    for length in [0, CHUNK_BYTES, CHUNK_BYTES + 1, 3_000_001] {
+        let bytes = random_bytes(1, length);
+        let generation = central.publish(&bytes).await;
+
+        machine.wait_for(|status| status.deployment.generation == Some(generation)).await;
+        assert!(machine.read("run/artifact").unwrap() == bytes, "{length} bytes");
     }
 }

@@ -1,5 +1,7 @@
 //! A connection to central SQL. Every call has a deadline, because a dead link often says nothing.
+//! The server is given deadlines too: it does not notice that a client has left while it waits for a lock.
 
+mod options;
 mod url;
 mod watch;
 
@@ -7,7 +9,7 @@ use std::io::Write;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::{BufMut, Bytes, BytesMut};
@@ -27,12 +29,20 @@ use super::{Artifact, Deployment, blocking};
 /// What central's database needs. Running it again changes nothing.
 pub const CENTRAL_SCHEMA: &str = include_str!("../../../../docker/central/schema.sql");
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
-const SLICE_BYTES: i32 = 1024 * 1024;
+/// A row arrives only whole, so the first slice and its deadline set the slowest link that works.
+const FIRST_SLICE_BYTES: i32 = 64 * 1024;
+const MAX_SLICE_BYTES: i32 = 1024 * 1024;
 const SLICE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The server writes the whole artifact only after the last slice, and may wait for another publisher first.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Ends on the server, just before we give up, whatever we would leave behind: a query, a transaction, a dead link.
+const SESSION_DEADLINES: &str =
+    "SET statement_timeout = '4500ms'; SET idle_in_transaction_session_timeout = '60s';
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3";
+/// Cut short here too, for a table that lacks the schema's check. The driver would buffer any length.
+const DEPLOYMENT_COLUMNS: &str = "generation, left(deployment_id, 1024), left(revision_hash, 1024)";
 
 /// A row of central's `deployment` table, less the artifact.
 #[derive(Clone, Debug, Serialize)]
@@ -54,7 +64,7 @@ pub struct Central {
 
 impl Central {
     pub async fn connect(url: &CentralUrl, cluster_id: &str) -> anyhow::Result<Self> {
-        let (client, mut connection) = within(CONNECT_TIMEOUT, url.driver.connect(url.tls()?)).await?;
+        let (client, mut connection) = within(url.connect_deadline(), url.driver.connect(url.tls()?)).await?;
         let news = Arc::new(Notify::new());
         let (signal, cluster) = (news.clone(), cluster_id.to_owned());
         let task = tokio::spawn(async move {
@@ -67,13 +77,18 @@ impl Central {
             }
             signal.notify_one();
         });
-        Ok(Self { client, cluster_id: cluster_id.into(), news, _connection: AbortOnDropHandle::new(task) })
+        let central =
+            Self { client, cluster_id: cluster_id.into(), news, _connection: AbortOnDropHandle::new(task) };
+        central.execute(SESSION_DEADLINES).await?;
+        Ok(central)
     }
 
     /// The cluster's activations, newest first.
     pub async fn list(&self, limit: u32) -> anyhow::Result<Vec<Activation>> {
-        let select = "SELECT generation, deployment_id, revision_hash, octet_length(artifact), activated_at
-                      FROM deployment WHERE cluster_id = $1 ORDER BY generation DESC LIMIT $2";
+        let select = &format!(
+            "SELECT {DEPLOYMENT_COLUMNS}, octet_length(artifact), activated_at
+             FROM deployment WHERE cluster_id = $1 ORDER BY generation DESC LIMIT $2"
+        );
         let rows =
             within(QUERY_TIMEOUT, self.client.query(select, &[&self.cluster_id, &i64::from(limit)])).await?;
         let activation = |row: &Row| {
@@ -84,8 +99,8 @@ impl Central {
     }
 
     pub(super) async fn find(&self, generation: i64) -> anyhow::Result<Option<Deployment>> {
-        let select = "SELECT generation, deployment_id, revision_hash
-                      FROM deployment WHERE cluster_id = $1 AND generation = $2";
+        let select =
+            &format!("SELECT {DEPLOYMENT_COLUMNS} FROM deployment WHERE cluster_id = $1 AND generation = $2");
         let row =
             within(QUERY_TIMEOUT, self.client.query_opt(select, &[&self.cluster_id, &generation])).await?;
         row.as_ref().map(deployment).transpose()
@@ -111,11 +126,15 @@ impl Central {
         let select = "SELECT substring(artifact FROM $3::int FOR $4::int)
                       FROM deployment WHERE cluster_id = $1 AND generation = $2";
         let select = within(QUERY_TIMEOUT, self.client.prepare(select)).await?;
-        for start in (1..=bytes).step_by(SLICE_BYTES as usize) {
+        self.execute("SET LOCAL statement_timeout = '29s'").await?;
+        let (mut start, mut length) = (1, FIRST_SLICE_BYTES);
+        while start <= bytes {
+            let asked = Instant::now();
             let slice = async {
-                self.client.query_one(&select, &[&self.cluster_id, &generation, &start, &SLICE_BYTES]).await
+                self.client.query_one(&select, &[&self.cluster_id, &generation, &start, &length]).await
             };
             let row = within(SLICE_TIMEOUT, slice).await?;
+            (start, length) = (start + length, next_slice_bytes(length, asked.elapsed()));
             spool = blocking(move || {
                 spool.write_all(row.try_get(0)?)?;
                 anyhow::Ok(spool)
@@ -135,7 +154,10 @@ impl Central {
         revision_hash: &str,
         artifact: &Artifact,
     ) -> anyhow::Result<i64> {
-        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK TABLE deployment IN ROW EXCLUSIVE MODE")
+            .await?;
+        // The upload is one statement, as long as the link makes it. Only its wait for another publisher is bounded.
+        self.execute("SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '290s'").await?;
         // COPY, because an INSERT would need the whole artifact in memory twice.
         let copy =
             "COPY deployment (cluster_id, deployment_id, revision_hash, artifact) FROM STDIN (FORMAT binary)";
@@ -160,6 +182,16 @@ impl Central {
     async fn execute(&self, statement: &str) -> anyhow::Result<()> {
         within(QUERY_TIMEOUT, self.client.batch_execute(statement)).await
     }
+}
+
+/// Keeps a slice to a small part of its deadline, so that the link may slow down several times over.
+fn next_slice_bytes(bytes: i32, took: Duration) -> i32 {
+    let next = match took.as_secs() {
+        0..2 => bytes * 2,
+        2..8 => bytes,
+        _ => bytes / 2,
+    };
+    next.clamp(FIRST_SLICE_BYTES, MAX_SLICE_BYTES)
 }
 
 const COPY_END: &[u8] = &(-1i16).to_be_bytes();
@@ -196,7 +228,31 @@ async fn within<T>(
                 "it has no `deployment` table; `localdb-node deploy schema` prints the SQL that creates it"
             )
         }
+        Some(refusal) if refusal.constraint() == Some("deployment_short_ids") => {
+            anyhow!("a deployment's id and revision may each have at most 1,024 bytes")
+        }
         Some(refusal) => anyhow!("{}", refusal.message()),
         None => error.into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_grow_on_a_fast_link_and_stay_within_their_deadline_on_a_slow_one() {
+        let settled_at = |bits_per_second: f64| {
+            (0..20).fold(FIRST_SLICE_BYTES, |bytes, _| {
+                let took = Duration::from_secs_f64(f64::from(bytes) * 8.0 / bits_per_second);
+                assert!(took < SLICE_TIMEOUT, "{bytes} bytes at {bits_per_second} bit/s");
+                next_slice_bytes(bytes, took)
+            })
+        };
+        assert_eq!(
+            [20e3, 256e3, 100e6].map(settled_at),
+            [FIRST_SLICE_BYTES, FIRST_SLICE_BYTES, MAX_SLICE_BYTES]
+        );
+        assert_eq!(next_slice_bytes(MAX_SLICE_BYTES, SLICE_TIMEOUT / 2), MAX_SLICE_BYTES / 2);
+    }
 }

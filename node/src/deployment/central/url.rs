@@ -5,18 +5,23 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres::config::{ChannelBinding, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::options;
+
+/// For each address, unless the URL has `connect_timeout`. Without one, the driver never passes over a silent address.
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(3);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MALFORMED: &str = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, with special \
                          characters in the password percent-encoded and no unknown option";
 
@@ -48,11 +53,18 @@ impl fmt::Debug for CentralUrl {
 impl CentralUrl {
     /// Reads a URL or `key=value` pairs. The error never quotes the text, as the driver's would.
     pub fn parse(text: &str, resolve: impl FnOnce(&str) -> PathBuf) -> Result<Self, String> {
-        let (rest, [mode, root]) = take_options(text, ["sslmode", "sslrootcert"]);
+        let (rest, [mode, root]) = options::take(text, ["sslmode", "sslrootcert"]).ok_or(MALFORMED)?;
         let mut driver: tokio_postgres::Config = rest.parse().map_err(|_| MALFORMED)?;
-        if driver.get_hosts().is_empty() && driver.get_hostaddrs().is_empty() {
+        // TLS needs a name for the server, which the driver takes only from `host`.
+        if driver.get_hosts().is_empty() {
+            for address in driver.get_hostaddrs().to_vec() {
+                driver.host(address.to_string());
+            }
+        }
+        if driver.get_hosts().is_empty() {
             return Err(MALFORMED.into());
         }
+        driver.connect_timeout(driver.get_connect_timeout().copied().unwrap_or(ADDRESS_TIMEOUT));
         let binds = driver.get_channel_binding() == ChannelBinding::Require;
         let unasked = match root.as_deref() {
             Some("system") => Check::IssuerAndName,
@@ -60,7 +72,7 @@ impl CentralUrl {
             None if binds => Check::Possession,
             None => Check::Nothing,
         };
-        // The driver may have found a spelling that was not taken out, such as `sslmode = require`.
+        // A `?` inside the query hides an option from us and not from the driver.
         let left_in = match driver.get_ssl_mode() {
             SslMode::Require => Some("require"),
             SslMode::Disable => Some("disable"),
@@ -87,14 +99,19 @@ impl CentralUrl {
         Ok(Self { driver, check, root_file: root.as_deref().filter(|root| *root != "system").map(resolve) })
     }
 
+    /// Time to pass over every host, and then to log in.
+    pub(super) fn connect_deadline(&self) -> Duration {
+        let each = self.driver.get_connect_timeout().copied().unwrap_or_default();
+        each.saturating_mul(self.driver.get_hosts().len() as u32).saturating_add(LOGIN_TIMEOUT)
+    }
+
     /// Reads the root certificates, so that replaced ones take effect at the next connection.
     pub(super) fn tls(&self) -> anyhow::Result<MakeRustlsConnect> {
         let provider = crate::crypto::provider();
         let mut roots = RootCertStore::empty();
         if matches!(self.check, Check::Issuer | Check::IssuerAndName) {
             roots.add_parsable_certificates(match &self.root_file {
-                Some(path) => CertificateDer::pem_file_iter(path)
-                    .and_then(Iterator::collect)
+                Some(path) => crate::crypto::read_certificates(path)
                     .with_context(|| format!("cannot read sslrootcert {}", path.display()))?,
                 None => rustls_native_certs::load_native_certs().certs,
             });
@@ -110,29 +127,6 @@ impl CentralUrl {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(MakeRustlsConnect::new(config))
     }
-}
-
-/// The connection string without the named options, and their values.
-fn take_options<const N: usize>(text: &str, names: [&str; N]) -> (String, [Option<String>; N]) {
-    let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-    let (base, options, separator) = match text.rsplit_once('?') {
-        _ if !is_url => (String::new(), text, " "),
-        Some((base, query)) => (format!("{base}?"), query, "&"),
-        None => (text.to_owned(), "", "&"),
-    };
-    let mut values = [const { None }; N];
-    let mut others = Vec::new();
-    for option in options.split(separator) {
-        let (name, value) = option.split_once('=').unwrap_or_default();
-        match names.iter().position(|wanted| *wanted == name) {
-            Some(index) if is_url => {
-                values[index] = Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into());
-            }
-            Some(index) => values[index] = Some(value.trim_matches('\'').to_owned()),
-            None => others.push(option),
-        }
-    }
-    (base + &others.join(separator), values)
 }
 
 #[derive(Debug)]

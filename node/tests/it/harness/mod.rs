@@ -35,6 +35,13 @@ pub fn unused_address() -> SocketAddr {
     (Ipv4Addr::new(127, high + 1, middle, low), NEXT_PORT.fetch_add(1, Ordering::Relaxed)).into()
 }
 
+/// A listener that answers no new connection, like a host that is powered off: its backlog is full.
+pub async fn silent_address() -> (SocketAddr, impl Sized) {
+    let (address, socket) = (unused_address(), tokio::net::TcpSocket::new_v4().unwrap());
+    socket.bind(address).unwrap();
+    (address, (socket.listen(0).unwrap(), tokio::net::TcpStream::connect(address).await.unwrap()))
+}
+
 /// Looks until `accept` likes what it sees. At the deadline the error is the last thing seen.
 pub async fn within<T>(
     patience: Duration,
