@@ -1,6 +1,6 @@
 //! The HTTP protocol: a JSON array out, and a 2xx back that may carry outcomes.
 
-use http::header::{CONTENT_TYPE, HeaderMap};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 use reqwest::{Response, StatusCode, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
@@ -34,6 +34,8 @@ impl Client {
         let client = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
             .no_proxy()
+            // Shared among a name's addresses, so that a silent one is passed over within the call.
+            .connect_timeout(options.call_timeout / 2)
             .tls_backend_preconfigured(tls)
             .default_headers(headers)
             .build()
@@ -43,6 +45,7 @@ impl Client {
 
     pub async fn write(&self, events: Vec<Event>) -> Reply {
         let request = self.client.post(self.endpoint.clone()).header(CONTENT_TYPE, "application/json");
+        let request = request.header(ACCEPT_ENCODING, "identity");
         let response = request.body(request_body(&events)).send().await.map_err(outage)?;
         let status = response.status();
         let body = read_body(response).await;
@@ -64,6 +67,7 @@ fn request_body(events: &[Event]) -> String {
     format!("[{}]", events.iter().map(entry).collect::<Vec<_>>().join(","))
 }
 
+/// A body that is compressed, or in UTF-16, may hold outcomes that we cannot see.
 async fn read_body(mut response: Response) -> Result<String, Failure> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(outage)? {
@@ -71,6 +75,13 @@ async fn read_body(mut response: Response) -> Result<String, Failure> {
             return Err(Failure::Outage(format!("the reply is longer than {MAX_REPLY_BYTES} bytes")));
         }
         body.extend_from_slice(&chunk);
+    }
+    let mut codings = response.headers().get_all(CONTENT_ENCODING).iter();
+    if !body.is_empty() && codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
+        return Err(Failure::Outage("the reply has a Content-Encoding; it must not be compressed".into()));
+    }
+    if body.contains(&0) {
+        return Err(Failure::Outage("the reply is not UTF-8 text".into()));
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
 }

@@ -17,7 +17,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 
-use crate::harness::{PATIENCE, unused_address};
+use crate::harness::{PATIENCE, silent_address, unused_address};
 
 const PAYLOAD: &str = "{ \"alarmId\":\"K\\u00FChler\",\n \"x\": 1.50 }";
 const KEY: &str = "historian-secret";
@@ -68,9 +68,13 @@ async fn http_posts_ids_with_the_payloads_untouched_and_says_who_is_calling() {
     let (head, body) = request.split_once("\r\n\r\n").unwrap();
     assert_eq!(body, format!(r#"[{{"id":"one","event":{PAYLOAD}}},{{"id":"two","event":{PAYLOAD}}}]"#));
     let bearer = format!("authorization: Bearer {KEY}");
-    for line in
-        ["POST /in?site=a HTTP/1.1", "content-type: application/json", "x-localdb-node: site-a-1", &bearer]
-    {
+    for line in [
+        "POST /in?site=a HTTP/1.1",
+        "content-type: application/json",
+        "accept-encoding: identity",
+        "x-localdb-node: site-a-1",
+        &bearer,
+    ] {
         assert!(head.lines().any(|sent| sent == line), "{line} is not in {head}");
     }
 }
@@ -121,6 +125,36 @@ async fn every_doubtful_http_answer_is_an_outage() {
     {
         assert!(matches!(over_http(&reply).await.0, Err(Failure::Outage(_))), "{reply:.120}");
     }
+}
+
+#[tokio::test]
+async fn a_reply_that_is_compressed_or_in_utf_16_acknowledges_nothing() {
+    let coded = |coding, body| {
+        http_reply(200, body).replace("X\r\n", &format!("X\r\ncontent-encoding: {coding}\r\n"))
+    };
+    let utf_16: String = r#"{"outcomes":[]}"#.chars().flat_map(|character| ['\0', character]).collect();
+
+    for (reply, cause) in
+        [(coded("gzip", "\u{1f}packed"), "compressed"), (http_reply(200, &utf_16), "not UTF-8")]
+    {
+        assert!(matches!(over_http(&reply).await.0, Err(Failure::Outage(reason)) if reason.contains(cause)));
+    }
+    for reply in [coded("Identity", "ok"), coded("gzip", "")] {
+        assert_eq!(over_http(&reply).await.0, both_accepted());
+    }
+}
+
+#[tokio::test]
+async fn a_silent_address_is_given_up_before_the_call_is() {
+    let (silent, _listener) = silent_address().await;
+    let options = options(Protocol::Http, &format!("http://{silent}"));
+
+    let reply = write_two(HistorianOptions { call_timeout: Duration::from_secs(10), ..options }).await;
+
+    assert!(
+        matches!(&reply, Err(Failure::Outage(reason)) if !reason.contains("no answer within")),
+        "{reply:?}"
+    );
 }
 
 #[tokio::test]
