@@ -4,6 +4,7 @@ mod alarms;
 mod auth;
 mod error;
 mod job;
+mod linger;
 mod metrics;
 mod payload;
 mod redundancy;

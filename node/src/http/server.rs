@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use axum::http::{StatusCode, header};
 use axum::{Extension, Router};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ApiError;
 use super::job::Room;
+use super::linger::Lingering;
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// Connections past the limit that are told so. Any more are closed at once.
@@ -90,11 +91,11 @@ impl Server {
 
 async fn serve(listener: TcpListener, routes: Router, limits: Limits, stop: CancellationToken) {
     let _stop_on_panic = stop.clone().drop_guard();
-    let mut builder = Builder::new(TokioExecutor::new()).http1_only();
+    let mut builder = Builder::new();
     builder
-        .http1()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.client_timeout)
+        .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES);
     let refusal = Router::new().fallback(async move || {
         let cause = format!("the node already has its limit of {} connections", limits.connections);
@@ -116,9 +117,13 @@ async fn serve(listener: TcpListener, routes: Router, limits: Limits, stop: Canc
                 Err(_) => continue,
             },
         };
+        let stopping = stop.clone();
+        let stream = Lingering::new(stream, async move {
+            let _ = timeout(limits.client_timeout, stopping.cancelled()).await;
+        });
         let connection =
             builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        let connection = graceful.watch(connection.into_owned());
+        let connection = graceful.watch(connection);
         connections.spawn(async move {
             if let Ok(Err(error)) = timeout(lifetime, connection).await {
                 tracing::debug!(%error, "an HTTP connection ended");

@@ -140,6 +140,29 @@ async fn a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length() {
 }
 
 #[tokio::test]
+async fn a_client_that_sends_its_whole_body_before_it_reads_still_gets_the_refusal() {
+    let server = serve(Limits::default()).await;
+    let rest = format!("content-length: {}\r\n\r\n{}", 17 << 20, "x".repeat(17 << 20));
+
+    for request in [posting(&rest), posting(&rest).replace("connection: close\r\n", "")] {
+        assert!(exchange(server.address(), &request).await.contains("body_too_large"));
+    }
+}
+
+#[tokio::test]
+async fn a_head_with_too_many_bytes_or_fields_is_431() {
+    let server = serve(Limits::default()).await;
+    let long = |kib: usize| format!("x: {}\r\n", "y".repeat(kib << 10));
+
+    for (fields, status) in
+        [(long(63), 200), (long(64), 431), ("x: y\r\n".repeat(98), 200), ("x: y\r\n".repeat(99), 431)]
+    {
+        let answer = exchange(server.address(), &posting(&format!("{fields}\r\n"))).await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{} bytes: {answer}", fields.len());
+    }
+}
+
+#[tokio::test]
 async fn a_client_that_stalls_is_dropped() {
     let brief = Duration::from_millis(200);
     let server = serve(Limits { client_timeout: brief, ..Limits::default() }).await;

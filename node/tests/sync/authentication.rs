@@ -1,12 +1,13 @@
 //! Keys, TLS and the interceptor.
 
 use localdb_node::sync::proto::local_db_sync_client::LocalDbSyncClient;
+use localdb_node::sync::proto::{Envelope, envelope};
 use localdb_node::sync::{Keys, SyncOptions, Transport};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tonic::{Code, Request};
 
-use crate::site::{KEY, Node, OTHER_KEY, Pair, key, options};
+use crate::site::{KEY, Node, OTHER_KEY, Pair, dialling, key, options};
 
 const TRANSPORTS: [Transport; 2] = [Transport::Tls, Transport::H2c];
 
@@ -125,4 +126,33 @@ async fn a_connection_that_never_shows_a_key_is_closed() {
         let closed = tokio::time::timeout(failover_after * 300, idler.read_to_end(&mut Vec::new())).await;
         assert!(closed.is_ok());
     }
+}
+
+#[tokio::test]
+async fn idle_connections_make_way_for_the_peer() {
+    let failover_after = std::time::Duration::from_hours(1);
+    let node = Node::start(SyncOptions { failover_after, ..options("a") }).await;
+    let mut idlers = Vec::new();
+    for _ in 0..65 {
+        idlers.push(TcpStream::connect(node.address()).await.unwrap());
+    }
+    node.reports_error("have shown no key").await;
+    assert_eq!(idlers[0].read(&mut [0]).await.unwrap(), 0);
+
+    let peer = Node::start(dialling(node.address(), options("b"))).await;
+
+    peer.status_becomes("connected", |status| status.connected).await;
+}
+
+#[tokio::test]
+async fn a_message_past_the_limit_ends_the_call() {
+    let node = Node::start(SyncOptions { transport: Transport::H2c, ..options("a") }).await;
+    let mut client = LocalDbSyncClient::connect(format!("http://{}", node.address())).await.unwrap();
+    let large = Envelope { body: Some(envelope::Body::Frame(vec![0; 16 << 20].into())) };
+    let mut request = Request::new(futures::stream::iter([large]));
+    request.metadata_mut().insert("authorization", format!("Bearer {KEY}").parse().unwrap());
+
+    let _call = client.sync(request).await;
+
+    node.reports_error("the limit is: 16777216 bytes").await;
 }

@@ -1,14 +1,18 @@
 //! Makes one call.
 
+use std::error::Error;
 use std::io;
+use std::time::Duration;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::GaiResolver;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response};
+use tower::ServiceExt;
 
 use super::call::{Call, CallError, Inbox, Outbox};
 use super::socket::{Handle, Socket};
@@ -17,6 +21,9 @@ use crate::sync::address::PeerAddress;
 use crate::sync::keys::Keys;
 use crate::sync::options::{SyncOptions, Transport};
 use crate::sync::proto::local_db_sync_client::LocalDbSyncClient;
+
+/// How long one of a name's addresses is tried alone, before the next joins in.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 /// If the peer refuses the bearer key, that is the first thing in the call's inbox.
 pub async fn dial(address: &PeerAddress, options: &SyncOptions, keys: Keys) -> Result<Call, CallError> {
@@ -42,14 +49,22 @@ async fn connect(
     keys: &Keys,
     socket: &Handle,
 ) -> Result<Socket, CallError> {
-    let unreachable = |error| CallError::lost(&format!("cannot reach {address}"), &error);
-    let tcp = TcpStream::connect(address.to_string()).await.map_err(unreachable)?;
-    tcp.set_nodelay(true).map_err(unreachable)?;
-    let tcp = Socket::new(Box::new(tcp), socket);
+    let unreachable =
+        |error: &(dyn Error + 'static)| CallError::lost(&format!("cannot reach {address}"), error);
+    let uri = format!("http://{address}").parse::<http::Uri>().map_err(|error| unreachable(&error))?;
+    let tcp = connector(GaiResolver::new()).oneshot(uri).await.map_err(|error| unreachable(&error))?;
+    let tcp = Socket::new(Box::new(tcp.into_inner()), socket);
     match transport {
         Transport::Tls => Ok(Socket::new(tls::connect(tcp, keys).await?, socket)),
         Transport::H2c => Ok(tcp),
     }
+}
+
+fn connector<R>(resolver: R) -> HttpConnector<R> {
+    let mut connector = HttpConnector::new_with_resolver(resolver);
+    connector.set_nodelay(true);
+    connector.set_connection_attempt_delay(Some(HEAD_START));
+    connector
 }
 
 async fn speak_http2(socket: Socket) -> Result<Channel, CallError> {
@@ -65,4 +80,28 @@ async fn speak_http2(socket: Socket) -> Result<Channel, CallError> {
         .connect_with_connector(once)
         .await
         .map_err(|error| CallError::lost("the connection broke", &error))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_first_address_is_passed_over() {
+        let peer = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (second, silent) = (peer.local_addr().unwrap(), TcpSocket::new_v4().unwrap());
+        let first = ([127, 0, 0, 2], second.port()).into();
+        silent.bind(first).unwrap();
+        let _full_backlog = (silent.listen(0).unwrap(), TcpStream::connect(first).await.unwrap());
+        let resolver =
+            tower::service_fn(move |_| std::future::ready(io::Result::Ok([first, second].into_iter())));
+
+        let connecting =
+            connector(resolver).oneshot(format!("http://peer:{}", second.port()).parse().unwrap());
+
+        let tcp = timeout(Duration::from_secs(60), connecting).await.unwrap().unwrap();
+        assert_eq!(tcp.inner().peer_addr().unwrap(), second);
+    }
 }

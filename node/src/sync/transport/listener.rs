@@ -1,5 +1,6 @@
 //! The sync port.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ use crate::sync::proto::Envelope;
 use crate::sync::proto::local_db_sync_server::{LocalDbSync, LocalDbSyncServer};
 
 /// Connections that have not shown the key yet. Each has only the silence limit in which to do so.
+/// One more closes the oldest, so that idle ones cannot keep the peer out.
 const MAX_UNAUTHENTICATED: usize = 64;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -78,24 +80,40 @@ impl Port {
     }
 
     async fn accept(self: &Arc<Self>, listener: TcpListener, sockets: mpsc::Sender<Socket>) {
-        let mut unauthenticated = JoinSet::new();
+        let (mut ushers, mut waiting) = (JoinSet::new(), VecDeque::new());
         loop {
-            tokio::select! {
-                Some(_) = unauthenticated.join_next() => {}
-                accepted = listener.accept(), if unauthenticated.len() < MAX_UNAUTHENTICATED => match accepted {
-                    Ok((tcp, _)) => drop(unauthenticated.spawn(self.clone().usher(tcp, sockets.clone()))),
-                    Err(error) => {
-                        self.report(CallError::lost("cannot accept a connection", &error));
-                        sleep(ACCEPT_RETRY_DELAY).await;
-                    }
-                },
+            match listener.accept().await {
+                Ok((tcp, _)) => {
+                    while ushers.try_join_next().is_some() {}
+                    self.make_room(&mut waiting);
+                    let handle = Handle::new(self.closing.child_token());
+                    waiting.push_back(handle.clone());
+                    ushers.spawn(self.clone().usher(tcp, handle, sockets.clone()));
+                    // A closed connection keeps its descriptor until its own task has run.
+                    tokio::task::yield_now().await;
+                }
+                Err(error) => {
+                    self.report(CallError::lost("cannot accept a connection", &error));
+                    sleep(ACCEPT_RETRY_DELAY).await;
+                }
             }
         }
     }
 
+    fn make_room(&self, waiting: &mut VecDeque<Handle>) {
+        waiting.retain(|handle| !handle.close.is_cancelled() && !handle.in_use.is_cancelled());
+        if waiting.len() >= MAX_UNAUTHENTICATED
+            && let Some(oldest) = waiting.pop_front()
+        {
+            oldest.close.cancel();
+            let cause =
+                format!("over {MAX_UNAUTHENTICATED} connections have shown no key, so the oldest was closed");
+            self.report(CallError::Lost(cause));
+        }
+    }
+
     /// Hands the connection to the server, and closes it unless it soon carries an authenticated call.
-    async fn usher(self: Arc<Self>, tcp: TcpStream, sockets: mpsc::Sender<Socket>) {
-        let handle = Handle::new(self.closing.child_token());
+    async fn usher(self: Arc<Self>, tcp: TcpStream, handle: Handle, sockets: mpsc::Sender<Socket>) {
         let authenticated = async {
             tcp.set_nodelay(true).ok()?;
             let keys = self.keys.borrow().clone();
