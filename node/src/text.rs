@@ -4,7 +4,8 @@ use std::error::Error;
 
 /// Whether a character could end a line, drive a terminal or reverse the reading direction.
 pub fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The text with every unprintable character escaped.
@@ -36,4 +37,15 @@ pub fn serde_name(variant: &impl serde::Serialize) -> String {
 /// The innermost cause is the one that an operator can act on, such as "Connection refused".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     anyhow::Chain::new(error).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn marks_of_direction_are_escaped_and_letters_are_not() {
+        assert_eq!(
+            super::printable("é\u{61c}\u{200e}\u{200f}\u{202e}ש"),
+            r"é\u{61c}\u{200e}\u{200f}\u{202e}ש"
+        );
+    }
 }

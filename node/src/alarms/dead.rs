@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Result;
 use super::event::{self, EventError, InputError};
 use super::insert::{History, NewRow, Tally};
-use super::{AlarmSink, Event};
+use super::{AlarmSink, Event, MAX_EVENT_BYTES};
 
 const MAX_PAGE_ROWS: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
@@ -57,6 +57,7 @@ pub struct Retried {
 
 impl DeadLetter {
     /// Reads an export. A line may also be a bare event, as mended by hand.
+    /// An exported payload may be larger than an event, since the legacy queue had no limit.
     pub fn parse_all(document: &[u8]) -> Result<Vec<Self>, InputError> {
         #[derive(Deserialize)]
         struct Line {
@@ -65,6 +66,7 @@ impl DeadLetter {
             payload_base64: Option<String>,
         }
         event::read_objects(document, |json| match Event::parse(json) {
+            Ok(_) if json.len() > MAX_EVENT_BYTES => Err(EventError::TooLarge(json.len())),
             Ok(event) => Ok(Self { payload_json: Some(event.payload), ..Self::default() }),
             Err(not_an_event) => match serde_json::from_str(json)? {
                 Line { payload_json: None, payload_base64: None, .. } => Err(not_an_event),
@@ -142,7 +144,7 @@ impl AlarmSink {
         Ok(discarded)
     }
 
-    /// Queues exported dead letters for delivery, under the rules of intake. Ids are computed
+    /// Queues exported dead letters for delivery, if the queue has room. Ids are computed
     /// afresh, so a mended payload is a new event. One that does not parse is dead again.
     pub fn import_dead(&self, letters: Vec<DeadLetter>) -> Result<Tally> {
         let row = |letter: DeadLetter| {

@@ -91,10 +91,11 @@ impl From<Event> for NewRow {
 
 impl NewRow {
     /// A payload that was stored somewhere else. One that does not parse becomes a dead letter.
-    pub fn stored(payload: Vec<u8>, alarm_id: String, history: History) -> Self {
+    pub fn stored(payload: Vec<u8>, mut alarm_id: String, history: History) -> Self {
         match Event::from_bytes(&payload) {
             Ok(event) => Self { history, ..event.into() },
             Err(error) => {
+                alarm_id.truncate(alarm_id.floor_char_boundary(event::MAX_ALARM_ID_BYTES));
                 let last_error = Some(unparsable_reason(&error));
                 let history = History { last_attempt: None, last_error, dead: true, ..history };
                 Self { id: event::unparsable_id(&payload), alarm_id, payload, history }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use super::client::Client;
 use crate::alarms::InputError;
 
-const MAX_FILE_BYTES: u64 = 1 << 30;
+/// The whole file is held in memory, with a copy of each payload.
+const MAX_FILE_BYTES: u64 = 256 << 20;
 /// Half of what the node takes in one request.
 const REQUEST_BYTES: usize = 8 << 20;
 
@@ -19,14 +20,24 @@ const REQUEST_BYTES: usize = 8 << 20;
 pub fn read<T>(file: &Path, parse: fn(&[u8]) -> Result<Vec<T>, InputError>) -> anyhow::Result<Vec<T>> {
     let is_stdin = file == Path::new("-");
     let attempt = || {
-        let source: Box<dyn Read> =
-            if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+        let source: Box<dyn Read> = if is_stdin {
+            Box::new(io::stdin())
+        } else {
+            let file = File::open(file)?;
+            within_limit(file.metadata()?.len())?;
+            Box::new(file)
+        };
         let mut bytes = Vec::new();
         source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than the limit of 1 GiB; split it");
-        Ok(parse(&bytes)?)
+        within_limit(bytes.len() as u64)?;
+        anyhow::Ok(parse(&bytes)?)
     };
     attempt().with_context(|| if is_stdin { "standard input".into() } else { file.display().to_string() })
+}
+
+fn within_limit(bytes: u64) -> anyhow::Result<()> {
+    ensure!(bytes <= MAX_FILE_BYTES, "it is larger than the limit of {} MiB; split it", MAX_FILE_BYTES >> 20);
+    Ok(())
 }
 
 /// Posts JSON values in order, and returns the answer to each request.

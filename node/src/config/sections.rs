@@ -126,19 +126,19 @@ fn redundancy(settings: &Settings) -> Result<RedundancyConfig> {
 
 fn alarm_historian(settings: &Settings) -> Result<HistorianConfig> {
     let enabled = settings.flag("alarm_historian.enabled")?.unwrap_or(false);
-    let endpoint = settings.parse("alarm_historian.endpoint", |text| {
-        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        url.ok_or("expected a URL that starts with https:// or http://".into())
-    })?;
+    let protocol = settings.choice("alarm_historian.protocol")?.unwrap_or(HistorianProtocol::Grpc);
+    let api_key = settings.secret("alarm_historian.api_key")?;
+    let endpoint =
+        settings.parse("alarm_historian.endpoint", |text| endpoint(text, protocol, api_key.is_some()))?;
     if enabled && endpoint.is_none() {
         return Err("alarm_historian.endpoint: it is required when alarm_historian.enabled is true".into());
     }
     let small = |key| Ok::<_, String>(settings.number(key, 1..=u32::MAX.into())?.map(|number| number as u32));
     Ok(HistorianConfig {
         enabled,
-        protocol: settings.choice("alarm_historian.protocol")?.unwrap_or(HistorianProtocol::Grpc),
+        protocol,
         endpoint,
-        api_key: settings.secret("alarm_historian.api_key")?,
+        api_key,
         ca_certificate: settings.path("alarm_historian.ca_certificate")?,
         call_timeout: settings.duration("alarm_historian.call_timeout")?.unwrap_or(Duration::from_secs(30)),
         batch_size: settings.number("alarm_historian.batch_size", 1..=MAX_BATCH_ROWS)?.unwrap_or(100)
@@ -153,4 +153,18 @@ fn alarm_historian(settings: &Settings) -> Result<HistorianConfig> {
         dead_letter_retention: settings.duration("alarm_historian.dead_letter_retention")?,
         legacy_database: settings.path("alarm_historian.legacy_database")?,
     })
+}
+
+/// Refuses the parts of a URL that the client would drop, or send in place of the key.
+fn endpoint(text: &str, protocol: HistorianProtocol, has_key: bool) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or("expected a URL that starts with https:// or http://")?;
+    let has_user = !url.username().is_empty() || url.password().is_some();
+    if protocol == HistorianProtocol::Grpc && (has_user || url.path() != "/" || url.query().is_some()) {
+        return Err("gRPC takes only a host and a port; for an HTTP receiver, set protocol to http".into());
+    }
+    if has_user && has_key {
+        return Err("a user and password here would be sent in place of api_key; give only one".into());
+    }
+    Ok(url)
 }

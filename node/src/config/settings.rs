@@ -1,5 +1,6 @@
 //! Typed access to a document. No error repeats a value, because any value may hold a secret.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
@@ -22,11 +23,18 @@ pub struct Settings {
     document: Document,
     folder: PathBuf,
     secrets_dir: PathBuf,
+    /// What all references so far have filled in.
+    expanded_bytes: Cell<usize>,
 }
 
 impl Settings {
     pub fn new(document: Document, folder: &Path) -> Result<Self> {
-        let mut settings = Self { document, folder: folder.into(), secrets_dir: DEFAULT_SECRETS_DIR.into() };
+        let mut settings = Self {
+            document,
+            folder: folder.into(),
+            secrets_dir: DEFAULT_SECRETS_DIR.into(),
+            expanded_bytes: Cell::new(0),
+        };
         if let Some(secrets_dir) = settings.path("secrets_dir")? {
             settings.secrets_dir = secrets_dir;
         }
@@ -126,7 +134,8 @@ impl Settings {
                 _ => return Err("a reference is written ${secret:NAME} or ${env:NAME}".into()),
             };
             text.push_str(&value);
-            if text.len() > MAX_FILE_BYTES {
+            self.expanded_bytes.update(|bytes| bytes + value.len());
+            if self.expanded_bytes.get() > MAX_FILE_BYTES {
                 return Err(format!("references expand to more than {} KiB", MAX_FILE_BYTES / 1024));
             }
             found.push(value.into());

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 use tokio::sync::watch;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -78,13 +78,19 @@ pub fn corruption_reports() -> watch::Receiver<()> {
 }
 
 impl Error {
-    /// The same call can succeed once space has been freed.
+    /// The same call can succeed once space has been freed. SQLite reports a quota as it does a failing disk,
+    /// so one that is met in the database itself does not count.
     pub fn is_disk_full(&self) -> bool {
         match self {
             Self::Io { cause, .. } => {
                 matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             }
-            _ => self.sqlite_code() == Some(ErrorCode::DiskFull),
+            Self::Commit(error) => error.is_disk_full(),
+            // The log's index has its own code for being unable to grow.
+            Self::Sqlite(error) => error.sqlite_error().is_some_and(|error| {
+                error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE
+            }),
+            _ => false,
         }
     }
 

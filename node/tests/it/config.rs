@@ -117,6 +117,15 @@ fn a_mistake_is_named_with_its_line_or_key() {
         ("http: {token: '${secret:absent}'}", "http.token: cannot read /run/secrets/absent"),
         ("http: {token: '${env:LOCALDB_NEVER_SET}'}", "LOCALDB_NEVER_SET is not set"),
         ("http: {token: '${secrets:token}'}", "a reference is written"),
+        ("alarm_historian: {endpoint: 'http://historian/alarms'}", "gRPC takes only a host and a port"),
+        (
+            "alarm_historian: {endpoint: 'http://node:password@historian'}",
+            "gRPC takes only a host and a port",
+        ),
+        (
+            "alarm_historian: {protocol: http, api_key: k, endpoint: 'http://node@historian'}",
+            "in place of api_key",
+        ),
         ("alarm_historian: {enabled: true}", "alarm_historian.endpoint: it is required"),
     ] {
         let message = refusal(format!("{MINIMAL}{mistake}"));
@@ -161,6 +170,12 @@ fn input_past_a_limit_is_refused() {
     let aliases =
         format!("{MINIMAL}central: {{apply_command: [&a {}{}]}}", "x".repeat(100_000), ",*a".repeat(40_000));
     assert!(refusal(aliases).contains("aliases expand to more than 256 KiB"));
+
+    let machine = Machine::new("a");
+    machine.write("long", "x".repeat(100_000));
+    let references =
+        format!("{MINIMAL}secrets_dir: .\ncentral: {{apply_command: [{}]}}", "'${secret:long}',".repeat(3));
+    assert!(load(&machine, references).err().unwrap().contains("references expand to more than 256 KiB"));
 }
 
 #[tokio::test]

@@ -40,6 +40,7 @@ impl Canonical {
             return Err(EventError::NotAnObject);
         }
         let mut fields: Fields = serde_json::from_str(json)?;
+        check_nesting(json)?;
         for (name, _) in &mut fields.0 {
             if let Some(known) = KNOWN_NAMES.iter().find(|known| known.eq_ignore_ascii_case(name)) {
                 *name = Cow::Borrowed(known);
@@ -60,9 +61,26 @@ impl Canonical {
             }
         }
         let mut bytes = Vec::with_capacity(json.len() + 16);
-        fields.write(&mut bytes, 1)?;
+        fields.write(&mut bytes)?;
         Ok(Self { alarm_id, time, bytes })
     }
+}
+
+/// One pass over valid JSON. Writing it out parses each level afresh, so it would find this out only slowly.
+fn check_nesting(json: &str) -> Result<(), EventError> {
+    let (mut bytes, mut depth, mut in_text) = (json.bytes(), 0, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_text = !in_text,
+            _ if in_text => {}
+            b'{' | b'[' if depth == MAX_NESTING => return Err(EventError::TooDeep),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn alarm_id(text: String) -> Result<String, EventError> {
@@ -118,26 +136,25 @@ impl Fields<'_> {
         Ok(serde_json::from_str(value)?)
     }
 
-    fn write(&self, out: &mut Vec<u8>, depth: usize) -> Result<(), EventError> {
+    fn write(&self, out: &mut Vec<u8>) -> Result<(), EventError> {
         write_list(out, *b"{}", &self.0, |out, (name, value)| {
             serde_json::to_writer(&mut *out, name)?;
             out.push(b':');
-            write_value(out, value.get(), depth)
+            write_value(out, value.get())
         })
     }
 }
 
-fn write_value(out: &mut Vec<u8>, json: &str, depth: usize) -> Result<(), EventError> {
+fn write_value(out: &mut Vec<u8>, json: &str) -> Result<(), EventError> {
     match json.as_bytes().first() {
-        Some(b'{' | b'[') if depth >= MAX_NESTING => return Err(EventError::TooDeep),
         Some(b'{') => {
             let mut fields: Fields = serde_json::from_str(json)?;
             fields.sort()?;
-            fields.write(out, depth + 1)?;
+            fields.write(out)?;
         }
         Some(b'[') => {
             let items: Vec<&RawValue> = serde_json::from_str(json)?;
-            write_list(out, *b"[]", &items, |out, item| write_value(out, item.get(), depth + 1))?;
+            write_list(out, *b"[]", &items, |out, item| write_value(out, item.get()))?;
         }
         Some(b'"') if json.contains('\\') => {
             serde_json::to_writer(out, &serde_json::from_str::<String>(json)?)?

@@ -1,5 +1,9 @@
 //! Splits a request body or a file into its JSON objects.
 
+use std::fmt;
+
+use serde::Deserializer as _;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::EventError;
@@ -33,21 +37,45 @@ pub(in crate::alarms) fn read_objects<T>(
 
     let not_json = |error: serde_json::Error| InputError::Json(error.to_string());
     let mut items = Vec::new();
+    let mut take = |json: &str| {
+        let item = read(json).map_err(|cause| InputError::Event {
+            line: line_at(json.as_ptr().addr() - document.as_ptr().addr()),
+            number: items.len() + 1,
+            cause,
+        })?;
+        items.push(item);
+        Ok(())
+    };
     for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-        let value = value.map_err(not_json)?;
-        let objects = if value.get().starts_with('[') {
-            serde_json::from_str(value.get()).map_err(not_json)?
+        let json = value.map_err(not_json)?.get();
+        if json.starts_with('[') {
+            serde_json::Deserializer::from_str(json)
+                .deserialize_seq(EachItem(&mut take))
+                .map_err(not_json)??;
         } else {
-            vec![value]
-        };
-        for json in objects.into_iter().map(RawValue::get) {
-            let item = read(json).map_err(|cause| InputError::Event {
-                line: line_at(json.as_ptr().addr() - document.as_ptr().addr()),
-                number: items.len() + 1,
-                cause,
-            })?;
-            items.push(item);
+            take(json)?;
         }
     }
     Ok(items)
+}
+
+/// Hands on an array's items one at a time. A list of them all could take eight times the memory of the text.
+struct EachItem<F>(F);
+
+impl<'de, F: FnMut(&str) -> Result<(), InputError>> Visitor<'de> for EachItem<F> {
+    type Value = Result<(), InputError>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self::Value, A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            if let Err(error) = (self.0)(item.get()) {
+                // The parser takes an array that is left unfinished for an error of its own.
+                return IgnoredAny.visit_seq(items).map(|_| Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
 }

@@ -62,7 +62,15 @@ async fn what_intake_accepted_survives_a_kill_and_sigterm_does_not_wait_for_a_hu
 
 #[test]
 fn a_full_disk_is_507() {
-    assert_eq!(ApiError::from(SinkError::DiskFull).status, 507);
+    use rusqlite::ffi;
+    let status = |code| {
+        ApiError::from(SinkError::from(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None))).status
+    };
+
+    assert_eq!(
+        [ffi::SQLITE_FULL, ffi::SQLITE_IOERR_SHMSIZE, ffi::SQLITE_IOERR_WRITE].map(status),
+        [507, 507, 500]
+    );
 }
 
 #[tokio::test]
@@ -206,4 +214,32 @@ async fn status_on_the_standby_says_who_delivers_since_when_not_and_why() {
     ] {
         assert!(stuck.stdout.contains(words), "{words} is not in {}", stuck.stdout);
     }
+}
+
+#[tokio::test]
+async fn a_file_past_the_limit_is_refused() {
+    let mut machine = Machine::new("a");
+    machine.set("http.token", "token");
+    std::fs::File::create(machine.path("huge")).unwrap().set_len((256 << 20) + 1).unwrap();
+
+    for command in [["alarms", "send", "huge"], ["dead", "import", "huge"]] {
+        machine.command(&command).await.assert_refused(&["huge", "limit of 256 MiB"]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_long_array_of_rubbish_is_refused_in_little_more_memory_than_its_text() {
+    let mut machine = Machine::new("a");
+    let daemon = machine.deliver_to(&Historian::new()).await.spawn().await;
+    let peak_kib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid().as_raw_pid())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    let before = peak_kib();
+
+    let response = machine.post("/v1/alarms", format!("[{}0]", "0,".repeat(4 << 20))).await;
+
+    assert_eq!(refusal(response).await, (400, "invalid_alarm".into()));
+    assert!(peak_kib() - before < 48 << 10, "from {before} to {} KiB", peak_kib());
 }

@@ -1,6 +1,6 @@
 //! What an operator can do with dead letters.
 
-use localdb_node::alarms::{DeadFilter, DeadLetter, ReceiptStatus, Retried, Tally};
+use localdb_node::alarms::{DeadFilter, DeadLetter, MAX_EVENT_BYTES, ReceiptStatus, Retried, Tally};
 use localdb_node::concern::Severity;
 use localdb_node::historian::Outcome;
 
@@ -99,4 +99,18 @@ async fn an_import_takes_its_ids_from_the_payloads_and_what_does_not_parse_stays
     assert_eq!(node.dead()[0].payload_base64.as_deref(), Some("//4="));
     let refusal = DeadLetter::parse_all(b"{\"id\":\"x\"}").unwrap_err().to_string();
     assert_eq!(refusal, "line 1, event 1: AlarmId is required");
+}
+
+#[test]
+fn a_bare_event_has_the_limit_of_intake_and_an_exported_payload_comes_back_whatever_its_size() {
+    let node = Sink::new();
+    let large = event_json("large").replace('{', &format!(r#"{{"x":"{}","#, "y".repeat(MAX_EVENT_BYTES)));
+
+    assert!(
+        DeadLetter::parse_all(large.as_bytes()).unwrap_err().to_string().contains("the limit is 1048576")
+    );
+    assert_eq!(import(&node, &serde_json::json!({ "payload_json": large }).to_string()).new, 1);
+
+    import(&node, &serde_json::json!({ "alarm_id": "工".repeat(1000), "payload_json": "torn" }).to_string());
+    assert_eq!(node.dead()[0].alarm_id, "工".repeat(341));
 }

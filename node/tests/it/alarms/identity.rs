@@ -115,7 +115,10 @@ fn limits_are_exact() {
     let sized = |bytes: usize| with(&format!(r#""x":"{}""#, "y".repeat(bytes - with(r#""x":"""#).len())));
     let named = |bytes: usize| CLEAN.replace("pump/é", &"a".repeat(bytes));
 
-    for fits in [nested(32), sized(MAX_EVENT_BYTES), named(1024)] {
+    let brackets_in_text = with(&format!(r#""x":"\\","y":"\"{}""#, "[{".repeat(40)));
+    let side_by_side = with(&format!(r#""x":[{}[]]"#, "{},".repeat(40)));
+
+    for fits in [brackets_in_text, side_by_side, nested(32), sized(MAX_EVENT_BYTES), named(1024)] {
         Event::parse_all(fits.as_bytes()).unwrap();
     }
     assert!(refusal(nested(33)).contains("more than 32 levels"));

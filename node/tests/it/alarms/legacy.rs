@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use localdb_node::alarms::{ReceiptStatus, SinkOptions, Tally, legacy};
+use localdb_node::alarms::{DeadLetter, Event, ReceiptStatus, SinkOptions, Tally, legacy};
 use localdb_node::concern::Severity;
 use localdb_node::historian::Outcome;
 use rusqlite::Connection;
@@ -195,4 +195,46 @@ async fn salvage_takes_a_files_pending_alarms_and_dead_letters_once() {
         (new.historian.accepted(), new.dead()),
         (vec!["pump.raise".into(), "pump.clear".into()], old.dead())
     );
+}
+
+#[tokio::test]
+async fn every_form_of_an_event_has_one_id_by_migration_import_and_intake() {
+    let clean = r#"{"AlarmId":"Kühler 工場","TimestampUtc":"2027-01-02T08:00:00Z","Severity":700}"#;
+    let mut forms = vec![
+        format!("\u{feff}{clean}\r\n\r\n"),
+        clean.replace(',', ",\r\n  "),
+        clean.replace("AlarmId", "alarmId").replace("Timestamp", "timestamp").replace("700", "\"700\""),
+        clean.replace("08:00:00Z", "09:00:00+01:00"),
+        clean.replace('Z', ""),
+    ];
+    forms.extend((1..=9).map(|digits| clean.replace('Z', &format!(".{}Z", "0".repeat(digits)))));
+    let id = Event::parse(clean).unwrap().id().to_owned();
+
+    for encoding in ["UTF-8", "UTF-16le"] {
+        let mut node = Sink::new();
+        let file = Connection::open(node.path("legacy.db")).unwrap();
+        let create = "CREATE TABLE Queue (PayloadJson, AttemptCount, DeadLettered)";
+        file.execute_batch(&format!("PRAGMA encoding = '{encoding}'; PRAGMA synchronous = OFF; {create}"))
+            .unwrap();
+        for form in &forms {
+            file.execute("INSERT INTO Queue VALUES (?1, '3', 'True'), (?2, 0, 0)", (form, form.as_bytes()))
+                .unwrap();
+        }
+        drop(file);
+
+        node.restart();
+
+        let [letter] = node.dead().try_into().unwrap();
+        assert_eq!((&letter.id, letter.attempt_count, node.depth()), (&id, 3, (0, 1)));
+        for form in &forms {
+            assert_eq!(Event::parse_all(form.as_bytes()).unwrap()[0].id(), id);
+            let export = format!("\u{feff}\r\n{}\r\n\r\n", serde_json::json!({ "payload_json": form }));
+            for line in [form, &export] {
+                assert_eq!(
+                    node.sink.import_dead(DeadLetter::parse_all(line.as_bytes()).unwrap()).unwrap().new,
+                    0
+                );
+            }
+        }
+    }
 }
