@@ -13,7 +13,7 @@ x-sealed: &sealed
 
 x-node: &node
   <<: *sealed
-  image: localdb-node
+  image: localdb-node:rig
   command: [localdb-node, --config, /etc/localdb/node.yaml, run]
   depends_on: [gateway, sql, historian]
   # Read by libfaketime, which is present only once a clock has been skewed.
@@ -53,24 +53,24 @@ services:
 
   sql:
     <<: *sealed
-    image: localdb-sql
+    image: localdb-sql:rig
 
   historian:
     <<: *sealed
-    image: localdb-rig
+    image: localdb-rig:rig
     command: [localdb-rig, serve, historian, --port=5000, --control-port=5001]
 
   # Raises and clears alarms, so that there is something to look at. The checks send their own.
   alarms:
     <<: *sealed
-    image: localdb-rig
+    image: localdb-rig:rig
     command: [localdb-rig, serve, alarms, "http://site-a-1:9000", "http://site-a-2:9000"]
     depends_on: [site-a-1, site-a-2]
 
   # Probes from inside the network, and works on the volumes of stopped nodes.
   curl:
     <<: *sealed
-    image: localdb-base
+    image: localdb-base:rig
     command: [sleep, infinity]
     init: true
     volumes:
@@ -82,7 +82,7 @@ services:
   # Carries every link, so that faults can act on it. A route is PORT:FROM:TO:TARGET_PORT.
   gateway:
     <<: *sealed
-    image: localdb-rig
+    image: localdb-rig:rig
     networks: [edge, plant]
     command:
       - localdb-rig

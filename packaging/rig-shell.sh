@@ -31,6 +31,7 @@ localdb-node() {
     fi
     # A stopped container runs nothing, so another gets its data, its program and its settings.
     stand_in=$(docker create "${options[@]}" --volumes-from "$rig_node" --network "$network" \
+        --label localdb.rig=localdb-rig \
         --entrypoint localdb-node "$image" "$@") || return
     for path in /bin/localdb-node /etc/localdb /run/secrets; do
         docker cp "$rig_node:$path" - | docker cp - "$stand_in:${path%/*}"

@@ -36,7 +36,5 @@ fn promise(check: &Entry) -> String {
 }
 
 fn control(check: &Entry) -> String {
-    let altered =
-        if check.control_alters_evidence { " This alters the recorded evidence, not the rig." } else { "" };
-    format!("{}{altered} The judge must fail on \"{}\".", check.control.sabotage, check.control.breaks)
+    format!("{} The judge must fail on \"{}\".", check.control.sabotage, check.control.breaks)
 }

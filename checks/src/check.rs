@@ -62,8 +62,6 @@ pub(crate) trait Check: 'static {
     /// What the scenario does and what the judge compares, for someone who will not read the code.
     const METHOD: &str;
     const CONTROL: Control;
-    /// The control of last resort, where no live sabotage exists. The report says that it was used.
-    const ALTER_EVIDENCE: Option<fn(&mut Self::Evidence)> = None;
     const INPUT: Option<Input> = None;
 
     type Evidence: Serialize + DeserializeOwned;
@@ -76,7 +74,7 @@ pub(crate) trait Check: 'static {
 
     fn judge(evidence: &Self::Evidence) -> Judgement;
 
-    /// Whether the scenario provokes I/O errors, which otherwise fail any check.
+    /// Whether the scenario may provoke I/O errors. They are excused only if it did hurt a disk.
     fn injects_io_errors(_mode: Mode) -> bool {
         false
     }
@@ -91,7 +89,6 @@ pub struct Entry {
     pub promise: &'static str,
     pub method: &'static str,
     pub control: Control,
-    pub control_alters_evidence: bool,
     pub input: Option<Input>,
     pub plan: fn(Mode) -> Plan,
     pub scenario: &'static Scenario,
@@ -111,20 +108,16 @@ impl Entry {
             promise: C::PROMISE,
             method: C::METHOD,
             control: C::CONTROL,
-            control_alters_evidence: C::ALTER_EVIDENCE.is_some(),
             input: C::INPUT,
             plan: C::plan,
-            scenario: &|rig, mode| Box::pin(async move { record::<C>(C::scenario(rig, mode).await?, mode) }),
+            scenario: &|rig, mode| Box::pin(async move { record(C::scenario(rig, mode).await?) }),
             judge: judge::<C>,
             injects_io_errors: C::injects_io_errors,
         }
     }
 }
 
-pub(crate) fn record<C: Check>(mut evidence: C::Evidence, mode: Mode) -> Result<Value> {
-    if let (Mode::Control, Some(alter)) = (mode, C::ALTER_EVIDENCE) {
-        alter(&mut evidence);
-    }
+pub(crate) fn record(evidence: impl Serialize) -> Result<Value> {
     Ok(serde_json::to_value(evidence).context("cannot record the evidence")?)
 }
 
@@ -148,7 +141,6 @@ mod tests {
         const PROMISE: &str = "Nothing is lost.";
         const METHOD: &str = "Counts the losses.";
         const CONTROL: Control = Control { sabotage: "A loss is added to the count.", breaks: "no loss" };
-        const ALTER_EVIDENCE: Option<fn(&mut u32)> = Some(|lost| *lost += 1);
 
         type Evidence = u32;
 
@@ -169,11 +161,10 @@ mod tests {
     const ENTRY: Entry = Entry::of::<NothingLost>();
 
     #[test]
-    fn evidence_is_altered_for_the_control_alone_and_the_entry_says_so() {
-        let judged = |mode| (ENTRY.judge)(&record::<NothingLost>(0, mode).unwrap());
-        assert_eq!(judged(Mode::Check), Ok("none lost".into()));
-        assert_eq!(broken(judged(Mode::Control)), "no loss");
-        const { assert!(ENTRY.control_alters_evidence) };
+    fn the_judge_sees_what_was_recorded() {
+        let judged = |lost: u32| (ENTRY.judge)(&record(lost).unwrap());
+        assert_eq!(judged(0), Ok("none lost".into()));
+        assert_eq!(broken(judged(1)), "no loss");
     }
 
     #[test]

@@ -98,7 +98,7 @@ async fn main() -> ExitCode {
         }
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        eprintln!("localdb-gate: {error:#}");
+        eprintln!("localdb-gate: {}", localdb_rig::printable(&format!("{error:#}")));
         Decision::Inconclusive.exit_code()
     }))
 }

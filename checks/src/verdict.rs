@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+pub use localdb_rig::printable;
 use serde::{Deserialize, Serialize};
 
 /// What was measured, in a few words, or why the check did not pass.
@@ -118,18 +119,6 @@ impl fmt::Display for Finding {
         }
         formatter.write_str(&printable(&self.observed))
     }
-}
-
-/// For text that quotes logs, replies or files, which must not steer a terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character.is_control() {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown
 }
 
 /// The clause that a judgement found broken, for the judges' own tests.

@@ -26,22 +26,13 @@ static PREPARED: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
-    let ignored =
-        reason_to_ignore().inspect(|reason| eprintln!("The live checks are ignored: {reason}")).is_some();
+    let reason = RUNTIME.block_on(localdb_rig::reason_to_ignore_live_tests(arguments.list));
+    let ignored = reason.inspect(|reason| eprintln!("The live checks are ignored: {reason}")).is_some();
     let tests = CHECKS.iter().map(|check| {
         Trial::test(check.name, || run(check).map_err(|error| format!("{error:#}").into()))
             .with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, tests.collect()).exit_code()
-}
-
-/// Decided before anything is listed, since nextest would count a skip at run time as a pass.
-fn reason_to_ignore() -> Option<localdb_rig::Error> {
-    let is_set = |name| env::var(name).is_ok_and(|value| !matches!(value.as_str(), "" | "0" | "false"));
-    if is_set("LOCALDB_REQUIRE_DOCKER") || is_set("CI") {
-        return None;
-    }
-    RUNTIME.block_on(localdb_rig::engine_available()).err()
 }
 
 fn run(check: &Entry) -> Result<()> {

@@ -139,4 +139,19 @@ fn judge_reads_the_evidence_afresh_and_never_passes_what_is_missing() {
     fs::write(trial.join("evidence.json"), evidence.to_string()).unwrap();
     let (code, printed) = judge("run");
     assert!(code == 1 && printed.contains("the key cannot be found"), "{printed}");
+
+    evidence["payload_found"] = ["an alarm", "the artifact"].into();
+    fs::write(trial.join("evidence.json"), evidence.to_string()).unwrap();
+    assert!(judge("run").1.contains("do not all cross in clear"));
+}
+
+#[test]
+fn judge_still_fails_a_trial_that_ended_on_a_wait() {
+    let folder = tempfile::tempdir().unwrap();
+    let trial = folder.path().join("run/evidence/metrics");
+    fs::create_dir_all(&trial).unwrap();
+    let objection = r#"{"verdict": "fail", "broken": "the node answers", "observed": "gave up after 90s"}"#;
+    fs::write(trial.join("objection.json"), objection).unwrap();
+    let (code, printed) = gate(folder.path(), &["judge", "run"]);
+    assert!(code == 1 && printed.contains("gave up after 90s"), "{printed}");
 }

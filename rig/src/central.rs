@@ -82,13 +82,6 @@ impl Central {
         Ok(Published { cluster_id: cluster.to_owned(), deployment_id, sha256, generation, size_bytes })
     }
 
-    /// Runs one statement, and returns how many rows it changed.
-    pub async fn execute(&self, sql: &str) -> Result<u64> {
-        let work =
-            async { Ok(self.connect().await?.execute(sql, &[]).await.context("running a statement")?) };
-        self.rig.record(EventKind::Operation, sql, &[SQL], work).await
-    }
-
     pub(crate) async fn connect(&self) -> Result<Client> {
         let login = login();
         let mut config = Config::new();

@@ -21,7 +21,6 @@ pub enum EventKind {
     Operation,
     Fault,
     Heal,
-    Note,
 }
 
 impl Rig {
@@ -30,11 +29,6 @@ impl Rig {
         let mut history = self.state().history.clone();
         history.sort_by_key(|event| event.began);
         history
-    }
-
-    /// Adds a remark to the history.
-    pub fn note(&self, text: impl Into<String>) {
-        self.remember(Timestamp::now(), EventKind::Note, text.into(), &[], None);
     }
 
     /// Does `work` and adds it to the history, whether or not it succeeds.

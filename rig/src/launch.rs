@@ -38,20 +38,13 @@ impl Rig {
 
     /// Creates and starts a service's container.
     pub(crate) async fn launch(&self, service: Service) -> Result<()> {
-        let alias = [service.name()];
-        let networks = TOPOLOGY.definition(service).networks.iter();
-        let request = self
-            .request(service, &TOPOLOGY.definition(service).command)?
-            .with_networks(networks.map(|network| (self.lease().name_of(network), alias)));
+        let request = self.request(service, &TOPOLOGY.definition(service).command)?;
         self.run(service, request, &self.container(service)).await
     }
 
-    /// Runs a command in a new container that has a service's image, files, volumes and network.
+    /// Runs a command in a new container that has a service's image, files, volumes and name on the network.
     pub(crate) async fn run_in_place_of(&self, service: Service, command: &[&str]) -> Result<Output> {
-        let networks = TOPOLOGY.definition(service).networks.iter();
-        let request =
-            self.request(service, command)?.with_networks(networks.map(|n| self.lease().name_of(n)));
-        self.run_once(service, request).await
+        self.run_once(service, self.request(service, command)?).await
     }
 
     /// Runs one of the sidecar's tools where it sees a service's main process as process 1.
@@ -72,7 +65,7 @@ impl Rig {
         let container = self.lease().container(&format!("{:08x}", rand::random::<u32>()));
         self.run(like, request, &container).await?;
         let output = container.output().await;
-        container.remove().await?;
+        self.lease().remove(&container).await?;
         Ok(output?)
     }
 
@@ -96,6 +89,9 @@ impl Rig {
         }
         let mut request =
             image.with_cmd(command.iter().skip(1).map(AsRef::as_ref)).with_hostname(service.name());
+        let networks = definition.networks.iter();
+        request =
+            request.with_networks(networks.map(|network| (self.lease().name_of(network), [service.name()])));
         for (name, value) in &definition.environment {
             request = request.with_env_var(name, value);
         }
@@ -136,13 +132,20 @@ impl Rig {
             .with_container_name(&container.name)
             .with_labels(self.lease().labels())
             .with_startup_timeout(START_DEADLINE);
+        if like.is_node() {
+            // Its files and its volume are root's, whatever user an operator's image names.
+            request = request.with_user("0:0");
+        }
         let files = self.state().settings.get(&like).map(|settings| settings.files().clone());
+        let endpoints = self.lease().endpoints();
         let creation = async move {
             // As one folder, because each copy is a slow call to the engine.
             let folder = files.as_ref().map(stage).transpose()?;
             if let Some(folder) = &folder {
                 request = request.with_copy_to(".", folder.path());
             }
+            // testcontainers creates and starts in one call, so the turn covers both.
+            let _turn = endpoints.lock().await;
             // The lease removes the container by its label; the handle would do so when dropped.
             request.start().await.map(std::mem::forget).map_err(|error| anyhow!(explain(error.to_string())))
         };

@@ -33,12 +33,16 @@ mod plan;
 mod rig;
 mod sealed;
 mod service;
+mod text;
 mod topology;
 mod wait;
 
 pub use alarms::alarm;
 pub use central::{Artifact, Central, Published};
-pub use docker::{Output, RunState, engine_available, engine_version, on_interrupt, remove_abandoned_rigs};
+pub use docker::{
+    Output, RunState, engine_available, engine_version, on_interrupt, reason_to_ignore_live_tests,
+    remove_abandoned_rigs,
+};
 pub use error::{Error, Result};
 pub use gateway::{Impairment, Link, LinkState, LinkStats};
 pub use historian::{Behaviour, Call, Delivery, Historian};
@@ -47,11 +51,12 @@ pub use images::{Images, NodeSource};
 pub use inputs::Inputs;
 pub use node::{
     AlarmStatus, Backup, DATA_DIR, DATABASE_FILE, DeploymentStatus, Health, Intake, Node, Reason, Receipt,
-    Reply, Sample, Status, SyncStatus,
+    Reply, Sample, Status, SyncStatus, holds_a_secret,
 };
 pub use plan::Plan;
 pub use rig::Rig;
 pub use service::{A1, A2, B1, B2, HISTORIAN, SITE_A, SITE_B, SQL, Service};
+pub use text::printable;
 pub use wait::{PATIENCE, wait_until};
 
 pub const MIB: usize = 1 << 20;

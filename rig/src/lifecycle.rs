@@ -60,7 +60,7 @@ impl Rig {
         }
     }
 
-    /// Undoes every fault that can be undone, and starts whatever is not running.
+    /// Undoes every fault that can be undone, and starts whatever the rig stopped. A node that ended by itself is an error.
     pub async fn heal(&self) -> Result<()> {
         let (nodes, others): (Vec<_>, Vec<_>) = self.services().partition(|service| service.is_node());
         self.start(others).await?;
@@ -104,13 +104,22 @@ impl Rig {
         let _turn = self.turn(service).await;
         let container = self.container(service);
         match (verb, container.state().await?) {
+            (_, RunState::Exited(code)) if self.state().left_running.contains(&service) => {
+                let log = self.logs(service).await?;
+                let problem =
+                    format!("it ended by itself, with code {code}; its log ends:\n{}", last_lines(&log));
+                return Err(Error::Node { node: service, problem });
+            }
             (Verb::Start | Verb::Unpause, RunState::Paused) => container.unpause().await?,
             (Verb::Start, RunState::Running) | (Verb::Unpause, _) => {}
             (Verb::Start, state) => {
                 self.state().halted.remove(&service);
                 match state {
                     RunState::NotCreated => self.launch(service).await?,
-                    _ => container.start().await?,
+                    _ => self.lease().start(&container).await?,
+                }
+                if service.is_node() {
+                    self.state().left_running.insert(service);
                 }
                 if service == Service::Gateway {
                     self.find_host_ports().await?;
@@ -124,6 +133,7 @@ impl Rig {
                 confirm(state == RunState::Paused, format!("pausing {service}"), format!("it is {state}"))?;
             }
             (Verb::Stop | Verb::Kill, state) => {
+                self.state().left_running.remove(&service);
                 match (verb, state) {
                     (_, RunState::NotCreated | RunState::Exited(_)) => {}
                     (Verb::Kill, _) => container.signal("SIGKILL").await?,
@@ -148,16 +158,20 @@ impl Rig {
             let Err(not_ready) = self.probe(service).await else { return Ok(None) };
             match self.run_state(service).await? {
                 RunState::Exited(code) => Ok(Some(code)),
+                _ if service.is_node() => Err(Error::Node { node: service, problem: not_ready.to_string() }),
                 _ => Err(not_ready),
             }
         };
         let outcome = match wait_until(&format!("{service} answers"), PATIENCE, exit_code, |_| true).await {
             Ok(None) => self.node(service).confirm_skew().await,
-            Ok(Some(code)) => Err(Error::NodeExited {
-                node: service,
-                code,
-                log: last_lines(&self.logs(service).await?).into(),
-            }),
+            Ok(Some(code)) => {
+                self.state().left_running.remove(&service);
+                Err(Error::NodeExited {
+                    node: service,
+                    code,
+                    log: last_lines(&self.logs(service).await?).into(),
+                })
+            }
             Err(error) => Err(error),
         };
         if service.is_node() { outcome } else { outcome.map_err(Error::into_rig_trouble) }

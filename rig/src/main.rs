@@ -28,7 +28,7 @@ async fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", localdb_rig::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -145,6 +145,13 @@ impl Plan {
         self.start_as(name, Lifetime::ThisProcess).await
     }
 
+    /// Like [`Plan::start`], but gives the rig even if it did not come up, so that its logs can be kept.
+    pub async fn try_to_start(self) -> Result<(Rig, Result<()>)> {
+        let rig = self.empty_rig(self.unique_name(), Lifetime::ThisProcess).await?;
+        let started = rig.bring_up(&self).await;
+        Ok((rig, started))
+    }
+
     pub(crate) fn unique_name(&self) -> String {
         format!("localdb-{}-{:08x}", self.name, rand::random::<u32>())
     }
@@ -157,10 +164,14 @@ impl Plan {
     }
 
     async fn start_as(self, name: String, lifetime: Lifetime) -> Result<Rig> {
-        let images = Images::prepare(&self.inputs.node).await?;
-        remove_abandoned_rigs().await?;
-        let rig = Rig::new(Lease::take(engine().await?, name, lifetime), &self, images)?;
+        let rig = self.empty_rig(name, lifetime).await?;
         rig.bring_up(&self).await?;
         Ok(rig)
+    }
+
+    async fn empty_rig(&self, name: String, lifetime: Lifetime) -> Result<Rig> {
+        let images = Images::prepare(&self.inputs.node).await?;
+        remove_abandoned_rigs().await?;
+        Rig::new(Lease::take(engine().await?, name, lifetime), self, images)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::future::try_join_all;
@@ -41,6 +42,10 @@ pub(crate) struct State {
     pub earlier_logs: BTreeMap<Service, String>,
     /// Stopped by the rig, so a request certainly cannot reach them.
     pub halted: BTreeSet<Service>,
+    /// Nodes that this process started and has not ended, so an exit is their own doing.
+    pub left_running: BTreeSet<Service>,
+    pub longest_freeze: Duration,
+    pub has_hurt_a_disk: bool,
     /// Clock offsets in seconds, of nodes that have not run since they were set.
     pub unconfirmed_skews: BTreeMap<Service, i64>,
     /// What `heal` may have to undo.
@@ -54,7 +59,10 @@ impl Rig {
         let rig = Self::with_services(lease, plan.services.clone())?;
         for service in Service::ALL {
             let name = &TOPOLOGY.definition(service).image;
-            let image = images.by_name().into_iter().find(|(known, _)| known == name);
+            let image = images
+                .by_name()
+                .into_iter()
+                .find(|(known, _)| format!("{known}:{}", Images::COMPOSE_TAG) == *name);
             let (_, image) = image.with_context(|| format!("the rig builds no image called {name}"))?;
             rig.state().images.insert(service, image.to_owned());
         }
@@ -155,6 +163,33 @@ impl Rig {
     pub async fn curl(&self, url: &str) -> Result<Output> {
         let command = ["curl", "-sS", "--fail-with-body", "--max-time", CURL_DEADLINE_SECONDS, "--url", url];
         Ok(self.sidecar().await?.exec(&command).await?)
+    }
+
+    /// Makes a gRPC call with no key and no message from inside the network. The output is the answer's headers.
+    pub async fn knock(&self, url: &str) -> Result<Output> {
+        let curl = [
+            "curl",
+            "-sS",
+            "--max-time",
+            CURL_DEADLINE_SECONDS,
+            "--dump-header",
+            "-",
+            "--output",
+            "/dev/null",
+        ];
+        let grpc =
+            ["--http2-prior-knowledge", "--request", "POST", "--header", "content-type: application/grpc"];
+        Ok(self.sidecar().await?.exec(&[&curl[..], &grpc, &["--url", url]].concat()).await?)
+    }
+
+    /// The longest that a node may have been paused to have its files copied.
+    pub fn longest_freeze(&self) -> Duration {
+        self.state().longest_freeze
+    }
+
+    /// Whether a node's disk has been filled, or its I/O broken.
+    pub fn has_hurt_a_disk(&self) -> bool {
+        self.state().has_hurt_a_disk
     }
 
     /// Both streams, over all restarts.

@@ -19,6 +19,7 @@ const LONGEST_REPORT_CHARS: usize = 2000;
 /// Polls `probe` until `done` accepts its value, and returns that value.
 ///
 /// A probe that fails counts as "not yet". Past the deadline the error carries the last value or failure seen.
+/// If that failure was the rig's own, it is the error, so that the node is not blamed.
 pub async fn wait_until<T: Debug, Fut: Future<Output = Result<T>>>(
     what: &str,
     deadline: Duration,
@@ -26,19 +27,20 @@ pub async fn wait_until<T: Debug, Fut: Future<Output = Result<T>>>(
     mut done: impl FnMut(&T) -> bool,
 ) -> Result<T> {
     let began = Instant::now();
-    let mut last = "no answer".to_owned();
+    let mut last = Ok("no answer".to_owned());
     while let Ok(seen) = timeout_at(began + deadline, probe()).await {
         last = match seen {
             Ok(value) if done(&value) => return Ok(value),
-            Ok(value) => format!("{value:?}"),
-            Err(error) => error.to_string(),
+            Ok(value) => Ok(format!("{value:?}")),
+            Err(error) if error.is_inconclusive() => Err(error),
+            Err(error) => Ok(error.to_string()),
         };
         if began.elapsed() >= deadline {
             break;
         }
         sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
-    let last = last.chars().take(LONGEST_REPORT_CHARS).collect();
+    let last = last?.chars().take(LONGEST_REPORT_CHARS).collect();
     Err(Error::Timeout { what: what.to_owned(), waited: deadline, last })
 }
 
@@ -51,6 +53,18 @@ mod tests {
         let mut answers = [Err(Error::NoEngine("not yet".into())), Ok(1), Ok(2)].into_iter();
         let probe = || std::future::ready(answers.next().unwrap());
         assert_eq!(wait_until("it is 2", PATIENCE, probe, |&value| value == 2).await.unwrap(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_wait_that_ends_on_the_rigs_own_trouble_does_not_blame_the_node() {
+        let fails = async |error: fn() -> Error| {
+            let probe = || std::future::ready(Err::<(), _>(error()));
+            wait_until("it works", Duration::ZERO, probe, |()| true).await.unwrap_err()
+        };
+        assert!(fails(|| Error::Rig(anyhow::anyhow!("no space left"))).await.is_inconclusive());
+        assert!(
+            !fails(|| Error::Node { node: crate::A1, problem: "no answer".into() }).await.is_inconclusive()
+        );
     }
 
     #[tokio::test]

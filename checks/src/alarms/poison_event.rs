@@ -1,3 +1,4 @@
+use localdb_rig::historian::REJECTION;
 use localdb_rig::{A1, A2, Behaviour, HISTORIAN, Plan, Result, Rig, alarm};
 use serde::{Deserialize, Serialize};
 
@@ -76,11 +77,12 @@ impl Check for PoisonEvent {
     ) -> Judgement {
         the_rest.all_arrived_once()?;
         for copy in &rejected.0 {
-            for payload in [poison, UNPARSABLE] {
+            for (payload, words) in [(poison.as_str(), REJECTION), (UNPARSABLE, "")] {
+                let cause = cause_of_death(copy, payload);
                 require!(
-                    cause_of_death(copy, payload).is_some(),
+                    cause.is_some_and(|cause| cause.contains(words)),
                     DIES,
-                    "{} has none for {payload}",
+                    "{} has {cause:?} for {payload}",
                     copy.node
                 );
             }
@@ -135,8 +137,8 @@ mod tests {
 
     #[test]
     fn a_dead_letter_needs_a_reason_and_the_unparsable_row_may_not_vanish() {
-        assert!(judge("no such tag", &[UNPARSABLE]).is_ok());
-        assert_eq!(broken(judge("", &[UNPARSABLE])), DIES);
-        assert_eq!(broken(judge("no such tag", &[])), STAYS_DEAD);
+        assert!(judge(REJECTION, &[UNPARSABLE]).is_ok());
+        assert_eq!(broken(judge("error", &[UNPARSABLE])), DIES);
+        assert_eq!(broken(judge(REJECTION, &[])), STAYS_DEAD);
     }
 }

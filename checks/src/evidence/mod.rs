@@ -2,6 +2,7 @@
 
 pub mod boot;
 pub mod deliveries;
+pub mod event;
 #[cfg(test)]
 pub mod examples;
 pub mod logs;

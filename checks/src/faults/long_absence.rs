@@ -5,8 +5,8 @@ use super::stale_file::{self, Comeback, RETENTION, STAYS_DELETED};
 use crate::check::{Check, Control, Mode};
 use crate::evidence::deliveries::Deliveries;
 use crate::evidence::replica::Replica;
+use crate::scenario::pair;
 use crate::scenario::traffic::{self, alarms};
-use crate::scenario::{pair, sabotage};
 use crate::verdict::{Judgement, premise};
 
 pub struct LongAbsence;
@@ -26,8 +26,7 @@ impl Check for LongAbsence {
     const METHOD: &str = "With a retention of 1 s, stops site-a-2 while it has a deployment, alarms that its peer has \
         too, and alarms that only it has. The peer deletes the shared rows. Site-a-2 returns once the deletes are \
         three times as old as the retention.";
-    const CONTROL: Control =
-        Control { sabotage: "The node returns with replication off.", breaks: STAYS_DELETED };
+    const CONTROL: Control = Control { sabotage: stale_file::SABOTAGE, breaks: STAYS_DELETED };
 
     type Evidence = Evidence;
 
@@ -51,17 +50,18 @@ impl Check for LongAbsence {
         let survivor = Replica::of(&survivor).await?;
         let arrived = rig.historian().deliveries().await?;
 
-        if mode.is_control() {
-            sabotage::unpair(&absentee).await?;
-        }
         // Otherwise the drain would delete a resurrected alarm before the files are compared.
         traffic::hold_deliveries(rig).await?;
         absentee.start().await?;
         let met = pair::settled(rig).await?;
         rig.historian().heal().await?;
         traffic::all_drained(rig).await?;
+        let mut comeback = Comeback { shared, survivor, met };
+        if mode.is_control() {
+            comeback.resurrect_a_row(rig).await?;
+        }
         Ok(Evidence {
-            comeback: Comeback { shared, survivor, met },
+            comeback,
             arrived_before_return: arrived.into_iter().map(|delivery| delivery.payload).collect(),
             deliveries: Deliveries::of(rig, [&accepted[..], &unsent].concat()).await?,
             unsent,

@@ -5,8 +5,8 @@ use super::stale_file::{self, Comeback, STAYS_DELETED};
 use crate::check::{Check, Control, Mode};
 use crate::evidence::deliveries::Deliveries;
 use crate::evidence::replica::Replica;
+use crate::scenario::pair;
 use crate::scenario::traffic::{self, alarms};
-use crate::scenario::{pair, sabotage};
 use crate::verdict::Judgement;
 
 const NEW_WRITES_REPLICATE: &str = "what the restored node writes reaches its peer";
@@ -26,8 +26,7 @@ impl Check for RestoredBackup {
     const METHOD: &str = "Copies the data folder of site-a-2. The pair deletes every row in that copy and prunes the \
         tombstones, and site-a-2 writes more. It is then put back to the copy, and takes new alarms before it meets \
         its peer.";
-    const CONTROL: Control =
-        Control { sabotage: "The restored node starts with replication off.", breaks: STAYS_DELETED };
+    const CONTROL: Control = Control { sabotage: stale_file::SABOTAGE, breaks: STAYS_DELETED };
 
     type Evidence = Evidence;
 
@@ -53,9 +52,6 @@ impl Check for RestoredBackup {
 
         restored.stop().await?;
         restored.restore(&backup).await?;
-        if mode.is_control() {
-            sabotage::unpair(&restored).await?;
-        }
         traffic::hold_deliveries(rig).await?;
         rig.link(A1, A2).reset().await?;
         restored.start().await?;
@@ -65,12 +61,12 @@ impl Check for RestoredBackup {
         let met = pair::settled(rig).await?;
         rig.historian().heal().await?;
         traffic::all_drained(rig).await?;
+        let mut comeback = Comeback { shared, survivor, met };
+        if mode.is_control() {
+            comeback.resurrect_a_row(rig).await?;
+        }
         let accepted = [before_backup, forgotten, written_after_restore.clone()].concat();
-        Ok(Evidence {
-            comeback: Comeback { shared, survivor, met },
-            written_after_restore,
-            deliveries: Deliveries::of(rig, accepted).await?,
-        })
+        Ok(Evidence { comeback, written_after_restore, deliveries: Deliveries::of(rig, accepted).await? })
     }
 
     fn judge(Evidence { comeback, written_after_restore, deliveries }: &Evidence) -> Judgement {

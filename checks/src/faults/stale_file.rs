@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::Context;
 use localdb_rig::{A1, A2, HISTORIAN, Plan, Result, Rig, SQL};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,10 @@ use crate::scenario::pair;
 use crate::scenario::traffic::{self, SMALL, alarms};
 use crate::verdict::{Judgement, premise, require};
 
-pub const STAYS_DELETED: &str = "no deleted row comes back";
+pub const STAYS_DELETED: &str = "no deleted row comes back to the node that deleted it";
+const DROPPED: &str = "the node that returns drops the rows that were deleted meanwhile";
+pub const SABOTAGE: &str =
+    "After the meeting, a deleted alarm and its version are put back in the file of site-a-1.";
 pub const RETENTION: Duration = Duration::from_secs(1);
 
 /// Site-a-2 has no central, so that it never stores or prunes a deployment itself.
@@ -49,15 +53,44 @@ pub struct Comeback {
 }
 
 impl Comeback {
+    /// The control: resurrects one of the shared alarms in the survivor's file, and reads that file again.
+    pub async fn resurrect_a_row(&mut self, rig: &Rig) -> Result<()> {
+        let version = self.shared.versions.iter().find(|version| version.table == "alarm_sf_events");
+        let (Version { table, key, hlc, origin, .. }, alarm) =
+            version.zip(self.shared.alarms.first()).context("no alarm was shared")?;
+        let epoch = u64::from_str_radix(origin, 16).context("reading an epoch")?.cast_signed();
+        // The tag of a text, and its length, which takes one byte.
+        let stored_key = [&[3, key[0].len() as u8], key[0].as_bytes()].concat();
+
+        let survivor = rig.node(A1);
+        survivor.stop().await?;
+        let put_back = |file: &rusqlite::Connection| {
+            file.execute(
+                "INSERT INTO alarm_sf_events (id, alarm_id, enqueued_at_utc, payload_json)
+                 VALUES (?1, ?2 ->> 'AlarmId', ?2 ->> 'TimestampUtc', ?2)",
+                (&key[0], &alarm.payload),
+            )?;
+            file.execute("DELETE FROM localdb_oplog WHERE key = ?1", [&stored_key])?;
+            file.execute(
+                "REPLACE INTO localdb_records (table_id, key, hlc, epoch)
+                 SELECT id, ?2, ?3, ?4 FROM localdb_tables WHERE name = ?1",
+                (table, &stored_key, hlc, epoch),
+            )
+        };
+        survivor.edit_database(put_back).await?;
+        self.met.0[0] = Replica::of(&survivor).await?;
+        Ok(())
+    }
+
     /// Returns how many rows could have come back.
     pub fn resurrects_nothing(&self) -> Judgement<usize> {
         let deleted = &live_rows(&self.shared) - &live_rows(&self.survivor);
         premise!(!deleted.is_empty(), "nothing was deleted meanwhile");
-        for replica in &self.met.0 {
+        for (replica, clause) in self.met.0.iter().zip([STAYS_DELETED, DROPPED]) {
             let back = &deleted & &live_rows(replica);
             require!(
                 back.is_empty(),
-                STAYS_DELETED,
+                clause,
                 "{} has {} of them, such as {:?}",
                 replica.node,
                 back.len(),
@@ -90,5 +123,12 @@ mod tests {
         assert_eq!(judge(&[2, 3], &[2, 3]), Ok(1));
         assert_eq!(broken(judge(&[2, 3], &[1, 2, 3])), STAYS_DELETED);
         assert!(is_inconclusive(judge(&[1, 2], &[1, 2])));
+    }
+
+    #[test]
+    fn a_row_that_only_the_returning_node_keeps_is_no_resurrection() {
+        let met = Copies([replica(A1, &[2]), replica(A2, &[1, 2])]);
+        let comeback = Comeback { shared: replica(A2, &[1]), survivor: replica(A1, &[2]), met };
+        assert_eq!(broken(comeback.resurrects_nothing()), DROPPED);
     }
 }

@@ -8,6 +8,8 @@ use crate::scenario::pair;
 use crate::scenario::traffic::{self, SMALL, alarms};
 use crate::verdict::{Judgement, premise, require};
 
+/// Broken only if every search finds what it looks for, so the control shows that none is blind.
+const NOT_ALL_IN_CLEAR: &str = "the key, the alarms and the artifact do not all cross in clear";
 const NO_KEY: &str = "the key cannot be found in the sync traffic";
 const NO_PAYLOAD: &str = "no payload can be found in the sync traffic";
 
@@ -36,7 +38,8 @@ impl Check for WirePrivacy {
     const METHOD: &str = "Captures the pair's link from the handshake on, while alarms and a deployment cross it. \
         Searches for the key as text and as HTTP/2 compresses it, and for an alarm's name and a piece of the \
         artifact, raw and in base64.";
-    const CONTROL: Control = Control { sabotage: "The pair uses `transport: h2c`.", breaks: NO_KEY };
+    const CONTROL: Control =
+        Control { sabotage: "The pair uses `transport: h2c`.", breaks: NOT_ALL_IN_CLEAR };
 
     type Evidence = Evidence;
 
@@ -71,6 +74,8 @@ impl Check for WirePrivacy {
 
     fn judge(evidence: &Evidence) -> Judgement {
         let Evidence { captured_bytes, key_found, payload_found, published, accepted, copies } = evidence;
+        let all_found = !key_found.is_empty() && payload_found.len() == 2;
+        require!(!all_found, NOT_ALL_IN_CLEAR, "the key is there {key_found:?}, beside {payload_found:?}");
         require!(key_found.is_empty(), NO_KEY, "it is there {key_found:?}, beside {payload_found:?}");
         require!(payload_found.is_empty(), NO_PAYLOAD, "found {payload_found:?}");
         let crossed = copies.both_hold(published, NO_PAYLOAD).is_ok()

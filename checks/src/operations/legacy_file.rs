@@ -1,25 +1,22 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 use localdb_rig::{A1, A2, Behaviour, HISTORIAN, Node, Plan, Result, Rig};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::check::{Check, Control, Input, Mode};
 use crate::evidence::deliveries::ONCE;
+use crate::evidence::event::Event;
 use crate::evidence::replica::Replica;
 use crate::scenario::pair::{self, PAIR};
 use crate::scenario::{legacy, traffic};
-use crate::verdict::{Judgement, require};
+use crate::verdict::{Judgement, premise, require};
 
 const ACCOUNTED_FOR: &str = "every row arrives, or is a dead letter on both nodes";
 const NOTHING_ELSE: &str = "nothing arrives but the file's live rows, byte for byte";
-const WELL_FORMED: &str = "not every live row becomes a dead letter";
+const WELL_FORMED: &str = "no well-formed row becomes a dead letter";
 
 pub struct LegacyFile;
 
@@ -42,6 +39,7 @@ struct Hashes {
     bytes: String,
     /// The same for two spellings of one event, which a node rightly keeps once.
     event: String,
+    is_well_formed: bool,
 }
 
 impl Check for LegacyFile {
@@ -50,7 +48,7 @@ impl Check for LegacyFile {
         "Every row of your legacy queue is delivered once, or kept as a dead letter on both nodes.";
     const METHOD: &str = "Starts site-a-1 on a copy of the file, with its write-ahead log, and lets the pair drain. \
         Compares the file's rows with the historian's record and both nodes' dead letters, and counts the rows that \
-        could not be sent.";
+        could not be sent. None of those may be a well-formed event, and one row at least must be.";
     const CONTROL: Control = Control {
         sabotage: "The historian acknowledges the alarms of a sample file, and forgets them.",
         breaks: ACCOUNTED_FOR,
@@ -99,14 +97,18 @@ impl Check for LegacyFile {
             "{} others arrived",
             distinct.difference(&expected).count()
         );
-        require!(distinct.len() == arrived.len(), ONCE, "{} came again", arrived.len() - distinct.len());
+        require!(sent.len() == arrived.len(), ONCE, "{} came again", arrived.len() - sent.len());
 
-        let unsendable = live().filter(|row| !sent.contains(&row.hashes.event)).count();
-        require!(
-            unsendable == 0 || !arrived.is_empty(),
-            WELL_FORMED,
-            "the node could send none of {unsendable}"
-        );
+        // An event that the file has both live and dead may end as either.
+        let dead_before: BTreeSet<_> =
+            rows.iter().filter(|row| row.was_dead).map(|row| &row.hashes.event).collect();
+        let unsent = || live().filter(|row| !sent.contains(&row.hashes.event));
+        let wronged = unsent()
+            .filter(|row| row.hashes.is_well_formed && !dead_before.contains(&row.hashes.event))
+            .count();
+        require!(wronged == 0, WELL_FORMED, "{wronged} of {} live rows did", live().count());
+        let unsendable = unsent().count();
+        premise!(!arrived.is_empty(), "none of the file's {} rows is a live, well-formed event", rows.len());
         let already_dead = rows.len() - live().count();
         Ok(format!(
             "{} rows: {} delivered once, {} repeats of those, {already_dead} dead already, {unsendable} newly dead",
@@ -137,38 +139,31 @@ async fn drained(node: &Node) -> Result<()> {
 
 fn hashes(payload: &str) -> Hashes {
     let hash = |text: &str| hex::encode(&Sha256::digest(text)[..16]);
-    let fields = serde_json::from_str::<BTreeMap<String, Value>>(payload).ok().map(|fields| {
-        let given = fields.into_iter().filter(|(_, value)| !value.is_null());
-        given.map(|(name, value)| (name.to_lowercase(), plain(&value))).collect::<BTreeSet<_>>()
-    });
+    let event = Event::read(payload);
     Hashes {
         bytes: hash(payload),
-        event: hash(&fields.map_or(payload.to_owned(), |fields| format!("{fields:?}"))),
+        event: hash(event.as_ref().map_or(payload, |event| &event.identity)),
+        is_well_formed: event.is_some_and(|event| event.is_beyond_doubt),
     }
-}
-
-/// A value without its quotes, and a time as an instant.
-fn plain(value: &Value) -> String {
-    let Some(text) = value.as_str() else { return value.to_string() };
-    let time = text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
-    time.map_or(text.to_owned(), |time| time.to_string())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::verdict::broken;
+    use crate::verdict::{broken, is_inconclusive};
 
     const RAISE: &str = r#"{"AlarmId":"é","TimestampUtc":"2026-05-01T10:00:00Z","Severity":5}"#;
     const RESPELLED: &str = r#"{"severity":"5", "User":null, "AlarmId":"\u00e9", "TimestampUtc":"2026-05-01T12:00:00.000+02:00"}"#;
     const CUT_OFF: &str = r#"{"AlarmId":"#;
 
     fn judge(arrived: &[&str], dead: &[&str]) -> Judgement {
+        judge_file(&[RAISE, RESPELLED, CUT_OFF], arrived, dead)
+    }
+
+    fn judge_file(rows: &[&str], arrived: &[&str], dead: &[&str]) -> Judgement {
         let dead: BTreeSet<_> = dead.iter().map(|payload| hashes(payload).event).collect();
         LegacyFile::judge(&Evidence {
-            rows: [RAISE, RESPELLED, CUT_OFF]
-                .map(|payload| Row { hashes: hashes(payload), was_dead: false })
-                .into(),
+            rows: rows.iter().map(|payload| Row { hashes: hashes(payload), was_dead: false }).collect(),
             arrived: arrived.iter().copied().map(hashes).collect(),
             dead_letters: [dead.clone(), dead],
         })
@@ -181,5 +176,14 @@ mod tests {
         assert_eq!(broken(judge(&[RAISE], &[])), ACCOUNTED_FOR);
         assert_eq!(broken(judge(&[RAISE, RAISE], &[CUT_OFF])), ONCE);
         assert_eq!(broken(judge(&[], &[RAISE, CUT_OFF])), WELL_FORMED);
+        assert_eq!(broken(judge(&[RAISE, RESPELLED], &[CUT_OFF])), ONCE);
+    }
+
+    #[test]
+    fn one_delivery_does_not_excuse_the_rest_and_a_file_with_nothing_to_send_proves_nothing() {
+        let clear = RAISE.replace("10:00", "10:01");
+        assert_eq!(broken(judge_file(&[RAISE, &clear], &[RAISE], &[&clear])), WELL_FORMED);
+        assert!(is_inconclusive(judge_file(&[], &[], &[])));
+        assert!(is_inconclusive(judge_file(&[CUT_OFF], &[], &[CUT_OFF])));
     }
 }

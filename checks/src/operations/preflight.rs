@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
-use localdb_rig::{A1, A2, Backup, Error, HISTORIAN, Node, PATIENCE, Plan, Result, Rig, SQL, wait_until};
+use localdb_rig::{
+    A1, A2, Backup, DATABASE_FILE, Error, HISTORIAN, Node, PATIENCE, Plan, Result, Rig, SQL, wait_until,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Check, Control, Mode};
@@ -9,7 +11,7 @@ use crate::scenario::sabotage::{self, KEY_SETTING, RIGHT_KEY, SYNC_PORT};
 use crate::scenario::traffic::{self, SMALL, alarms};
 use crate::verdict::{Judgement, premise, require};
 
-const GO: &str = "a sound pair is GO on every line about the peer";
+const GO: &str = "a sound pair is GO on every line about the peer, and exits 0";
 const WRONG_KEY: &str = "a wrong key is NO-GO";
 const SKEW: &str = "a skewed clock is NO-GO";
 const CHANGES_NOTHING: &str = "preflight changes no file, syncs no row and sends no alarm";
@@ -25,6 +27,7 @@ pub struct Evidence {
     sound: Answer,
     skewed: Answer,
     changed_files: BTreeSet<String>,
+    logs_remained: bool,
     alarms_waiting: usize,
     alarms_on_peer: usize,
     alarms_sent: usize,
@@ -53,12 +56,15 @@ impl Answer {
 impl Check for Preflight {
     const NAME: &str = "preflight";
     const PROMISE: &str = "`localdb-node preflight` passes a sound pair, catches a wrong key and a skewed clock, and changes nothing.";
-    const METHOD: &str = "Two nodes run with replication off, and site-a-1 is stopped with alarms in its queue. With \
-        configurations that would pair them, site-a-2 runs `preflight --listen` and site-a-1 dials it: with a wrong \
-        key, with the right one, and with its clock 10 minutes ahead. Then compares every file of site-a-1 with what \
-        it was, and looks for its alarms at the peer and the historian.";
-    const CONTROL: Control =
-        Control { sabotage: "The clock that should be skewed is left right.", breaks: SKEW };
+    const METHOD: &str = "Two nodes with replication off are killed, so that their write-ahead logs remain, site-a-1 with \
+        alarms in its queue. With configurations that would pair them, site-a-2 runs `preflight --listen` and site-a-1 \
+        dials it: with a wrong key, with the right one, and, with site-a-2 running again, with its clock 10 minutes \
+        ahead. Compares every file of each dead node with what it was, and looks for the alarms at the peer and the \
+        historian.";
+    const CONTROL: Control = Control {
+        sabotage: "A stray file is left in the data folder of the node that listened.",
+        breaks: CHANGES_NOTHING,
+    };
 
     type Evidence = Evidence;
 
@@ -73,9 +79,9 @@ impl Check for Preflight {
         traffic::deploy(rig, A1, SMALL).await?;
         traffic::hold_deliveries(rig).await?;
         traffic::give(&dialler, &alarms("pump", 20)).await?;
-        dialler.stop().await?;
+        rig.kill([A1, A2]).await?;
         rig.historian().heal().await?;
-        let before = dialler.backup().await?;
+        let before = [dialler.backup().await?, listener.backup().await?];
 
         listener.set("local_db.sync_listen_port", SYNC_PORT).await?;
         dialler.set("local_db.peer_address", "gateway:8101").await?;
@@ -87,16 +93,26 @@ impl Check for Preflight {
             Ok((wrong_key, dial(&dialler).await?))
         })
         .await?;
-        if !mode.is_control() {
-            dialler.skew_clock(SKEW_SECONDS).await?;
+        if mode.is_control() {
+            listener.write_file("stray", b"left behind").await?;
         }
-        let skewed = while_listening(&listener, dial(&dialler)).await?;
+        let mut changed_files = changes(&listener, &before[1]).await?;
 
+        listener.set("local_db.sync_listen_port", 0).await?;
+        listener.start().await?;
+        listener.set("local_db.sync_listen_port", SYNC_PORT).await?;
+        dialler.skew_clock(SKEW_SECONDS).await?;
+        let skewed = while_listening(&listener, dial(&dialler)).await?;
+        changed_files.extend(changes(&dialler, &before[0]).await?);
+
+        let has_log =
+            |folder: &Backup| folder.file(&format!("{DATABASE_FILE}-wal")).is_some_and(|log| !log.is_empty());
         let evidence = Evidence {
             wrong_key,
             sound,
             skewed,
-            changed_files: differences(&before, &dialler.backup().await?),
+            changed_files,
+            logs_remained: before.iter().all(has_log),
             alarms_waiting: Replica::of(&dialler).await?.alarms.len(),
             alarms_on_peer: Replica::of(&listener).await?.alarms.len(),
             alarms_sent: rig.historian().deliveries().await?.len(),
@@ -107,11 +123,20 @@ impl Check for Preflight {
     }
 
     fn judge(evidence: &Evidence) -> Judgement {
-        let Evidence { wrong_key, sound, skewed, changed_files, alarms_waiting, alarms_on_peer, alarms_sent } =
-            evidence;
+        let Evidence {
+            wrong_key,
+            sound,
+            skewed,
+            changed_files,
+            logs_remained,
+            alarms_waiting,
+            alarms_on_peer,
+            alarms_sent,
+        } = evidence;
         for check in PEER_LINES {
             require!(sound.on(check) == "go", GO, "{check} is {}", sound.on(check));
         }
+        require!(sound.exit_code == 0, GO, "the exit code is {}, with {:?}", sound.exit_code, sound.lines);
         for (answer, check, clause) in [(wrong_key, "key", WRONG_KEY), (skewed, "clock", SKEW)] {
             let (verdict, code) = (answer.on(check), answer.exit_code);
             require!((verdict, code) == ("no_go", 1), clause, "{check} is {verdict}, with exit code {code}");
@@ -119,6 +144,7 @@ impl Check for Preflight {
         require!(changed_files.is_empty(), CHANGES_NOTHING, "these files differ: {changed_files:?}");
         require!(*alarms_on_peer == 0, CHANGES_NOTHING, "{alarms_on_peer} alarms reached the peer");
         require!(*alarms_sent == 0, CHANGES_NOTHING, "{alarms_sent} alarms reached the historian");
+        premise!(*logs_remained, "a node left no write-ahead log to disturb");
         premise!(*alarms_waiting > 0, "there was no alarm to send or sync");
         Ok(format!(
             "GO when sound; NO-GO for a wrong key and for {SKEW_SECONDS} s of skew; no file changed, and \
@@ -145,9 +171,11 @@ async fn dial(node: &Node) -> Result<Answer> {
         .await
 }
 
-fn differences(before: &Backup, after: &Backup) -> BTreeSet<String> {
+async fn changes(node: &Node, before: &Backup) -> Result<BTreeSet<String>> {
+    let after = node.backup().await?;
     let names = before.file_names().into_iter().chain(after.file_names());
-    names.filter(|name| before.file(name) != after.file(name)).collect()
+    let changed = names.filter(|name| before.file(name) != after.file(name));
+    Ok(changed.map(|name| format!("{name} of {}", node.name())).collect())
 }
 
 #[cfg(test)]
@@ -169,6 +197,7 @@ mod tests {
             sound: answer("", 0),
             skewed: answer("clock", 1),
             changed_files: BTreeSet::new(),
+            logs_remained: true,
             alarms_waiting: 20,
             alarms_on_peer: 0,
             alarms_sent: 0,
@@ -179,6 +208,8 @@ mod tests {
     fn it_must_say_no_by_its_exit_code_too_and_leave_not_even_a_shm_file() {
         let judge = |evidence| Preflight::judge(&evidence);
         assert!(judge(sound()).is_ok());
+        assert_eq!(broken(judge(Evidence { sound: answer("", 1), ..sound() })), GO);
+        assert!(crate::verdict::is_inconclusive(judge(Evidence { logs_remained: false, ..sound() })));
         assert_eq!(broken(judge(Evidence { sound: answer("schema", 1), ..sound() })), GO);
         assert_eq!(broken(judge(Evidence { wrong_key: answer("key", 0), ..sound() })), WRONG_KEY);
         assert_eq!(

@@ -1,4 +1,4 @@
-use localdb_rig::{A1, A2, Artifact, MIB, Plan, Result, Rig, SITE_A, SQL};
+use localdb_rig::{A1, A2, Artifact, HISTORIAN, MIB, Plan, Result, Rig, SITE_A, SQL};
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Check, Control, Mode};
@@ -18,8 +18,8 @@ pub struct Evidence {
 impl Check for NoIoErrors {
     const NAME: &str = "no_io_errors";
     const PROMISE: &str = "After load and restarts, no log has `disk I/O error` or `SQLITE_IOERR`.";
-    const METHOD: &str = "Publishes deployments that both nodes store and replicate. Straight after one, while they \
-        are at work on it, a node is stopped or killed, each node in each way. Then reads both streams of both \
+    const METHOD: &str = "Publishes deployments and sends alarms, which both nodes store and replicate. While they \
+        are at work on them, a node is stopped or killed, each node in each way. Then reads both streams of both \
         logs from the first start on.";
     const CONTROL: Control = Control {
         sabotage: "A file size limit makes the writes of site-a-1 fail with a real I/O error.",
@@ -29,7 +29,7 @@ impl Check for NoIoErrors {
     type Evidence = Evidence;
 
     fn plan(_: Mode) -> Plan {
-        Plan::new([A1, A2, SQL])
+        Plan::new([A1, A2, SQL, HISTORIAN])
     }
 
     async fn scenario(rig: &Rig, mode: Mode) -> Result<Evidence> {
@@ -42,14 +42,19 @@ impl Check for NoIoErrors {
             rig.node(A1).mend_io().await?;
         }
         for node in rig.nodes() {
-            publish().await?;
+            let load = async |name: &str| {
+                publish().await?;
+                traffic::give(&node, &traffic::alarms(&format!("{name}-at-{}", node.name()), 100)).await
+            };
+            load("pump").await?;
             node.restart().await?;
-            publish().await?;
+            load("valve").await?;
             node.kill().await?;
             node.start().await?;
         }
         let last = traffic::deploy(rig, A1, MIB).await?;
         rig.node(A2).wait_until_running(&last).await?;
+        traffic::all_drained(rig).await?;
         let copies = pair::settled(rig).await?;
 
         let mut logs = Vec::new();
@@ -63,7 +68,7 @@ impl Check for NoIoErrors {
         logs.iter().try_for_each(LogScan::has_no_io_error)?;
         copies.are_identical()?;
         let lines: usize = logs.iter().map(|log| log.lines).sum();
-        Ok(format!("none in {lines} log lines, over 5 deployments, 2 stops and 2 kills"))
+        Ok(format!("none in {lines} log lines, over 5 deployments, 400 alarms, 2 stops and 2 kills"))
     }
 
     fn injects_io_errors(mode: Mode) -> bool {

@@ -7,6 +7,7 @@ use crate::scenario::traffic::{self, SMALL};
 use crate::scenario::{pair, sabotage};
 use crate::verdict::{Judgement, premise, require};
 
+const RISES: &str = "the backlog rises with each deployment while the peer is cut off";
 const DEGRADES: &str = "health degrades while the peer is cut off";
 const DRAINS: &str = "the backlog is 0 once the link heals";
 const CATCHES_UP: &str = "the peer gets what it missed";
@@ -75,6 +76,11 @@ impl Check for OplogRiseAndDrain {
         } = evidence;
         premise!(while_cut.0[1].versions_of(missed).is_empty(), "the deployment got past the cut");
         require!(
+            backlogs_while_cut.is_sorted_by(|before, after| before < after),
+            RISES,
+            "it was {backlogs_while_cut:?}"
+        );
+        require!(
             health.status == "degraded" && health.has("peer_disconnected"),
             DEGRADES,
             "it was {health:?}"
@@ -111,6 +117,7 @@ mod tests {
     fn the_cut_must_bite_show_in_health_and_lose_nothing() {
         let judge = |evidence| OplogRiseAndDrain::judge(&evidence);
         assert!(judge(sound()).is_ok());
+        assert_eq!(broken(judge(Evidence { backlogs_while_cut: vec![0, 4, 4], ..sound() })), RISES);
         assert!(is_inconclusive(judge(Evidence { while_cut: copies(&[1, 2]), ..sound() })));
         assert_eq!(broken(judge(Evidence { health_while_cut: health(&[]), ..sound() })), DEGRADES);
         assert_eq!(broken(judge(Evidence { healed: copies(&[1]), ..sound() })), CATCHES_UP);

@@ -1,4 +1,4 @@
-use localdb_rig::{A1, A2, Plan, Published, Result, Rig, SQL};
+use localdb_rig::{A1, A2, Plan, Published, Result, Rig, SQL, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Check, Control, Mode};
@@ -80,6 +80,10 @@ async fn come_back(rig: &Rig, cached_before: Published) -> Result<Restart> {
     rig.link(A1, SQL).heal().await?;
     let cached_after = traffic::deploy(rig, A1, SMALL).await?;
     rig.node(A1).wait_until("it is healthy", |status| status.health.status == "healthy").await?;
+    // With no central, site-a-2 rightly says that it runs from its cache.
+    let has_no_other_concern =
+        |status: &Status| status.health.reasons.iter().all(|reason| reason.code == "running_from_cache");
+    rig.node(A2).wait_until("it is healthy but for having no central", has_no_other_concern).await?;
     Ok(Restart { cached_before, back, cached_after, replicating: pair::settled(rig).await? })
 }
 

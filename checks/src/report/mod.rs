@@ -93,7 +93,6 @@ pub struct CheckReport {
 pub struct ControlReport {
     pub sabotage: String,
     pub breaks: String,
-    pub alters_evidence: bool,
     pub trial: Option<Trial>,
 }
 
@@ -137,7 +136,6 @@ impl Report {
                 control: ControlReport {
                     sabotage: check.control.sabotage.into(),
                     breaks: check.control.breaks.into(),
-                    alters_evidence: check.control_alters_evidence,
                     trial: awaited(Mode::Control),
                 },
             })

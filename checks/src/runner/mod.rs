@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use localdb_rig::Images;
 use parking_lot::Mutex;
 
-use crate::check::{Entry, Mode};
+use crate::check::{Entry, Input, Mode};
 use crate::report::terminal::{self, Progress};
 use crate::report::{Decision, Report};
 use crate::subject::Subject;
@@ -40,7 +40,7 @@ impl Run {
         let interrupted = Arc::clone(&journal);
         localdb_rig::on_interrupt(move || {
             if let Err(error) = interrupted.finish(Some("the run was interrupted".into())) {
-                eprintln!("{error:#}");
+                eprintln!("{}", printable(&format!("{error:#}")));
             }
         });
 
@@ -61,8 +61,10 @@ impl Run {
         let inputs = &self.subject.inputs;
         let previous = inputs.previous_node.iter().map(|build| ("Previous build", build));
         let builds: Vec<_> = [("Build", &inputs.node)].into_iter().chain(previous).collect();
+        let mut hashes = Vec::new();
         for (place, &(role, build)) in builds.iter().enumerate() {
             let fingerprint = admission::identify(role, build).await?;
+            hashes.push(fingerprint.sha256.clone());
             let line = format!("{role}: {}, SHA-256 {:.12}", fingerprint.name, fingerprint.sha256);
             journal.progress.say(&printable(&line));
             journal.update(|report| report.inputs.insert(place, fingerprint))?;
@@ -85,6 +87,12 @@ impl Run {
         Ok(journal.update(|report| {
             (report.node_image, report.configurations) = (Some(image), treatments);
             report.not_tested.splice(..0, self.subject.not_tested(&self.checks));
+            if matches!(&hashes[..], [build, previous] if build == previous) {
+                let what = Input::PreviousBuild.description();
+                report
+                    .not_tested
+                    .insert(0, format!("{what}: the previous build is the same as the one under test."));
+            }
         })?)
     }
 

@@ -1,4 +1,4 @@
-//! Judges saved evidence again, with no rig. It reads no earlier verdict and writes nothing.
+//! Judges saved evidence again, with no rig. It writes nothing.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use super::aftermath::Aftermath;
+use super::trial::OBJECTION_FILE;
 use crate::check::Mode;
 use crate::registry;
 use crate::report::Decision;
 use crate::report::folder::EVIDENCE;
-use crate::verdict::{Finding, Judgement, Objection, Verdict};
+use crate::verdict::{Finding, Judgement, Objection, Verdict, printable};
 
 /// Takes a run's folder, its `evidence` folder or one trial's. Returns a line for each trial, and the verdict.
 pub fn of(folder: &Path) -> Result<(String, Decision)> {
@@ -21,7 +22,7 @@ pub fn of(folder: &Path) -> Result<(String, Decision)> {
     for trial in trials {
         let label = trial.file_name().unwrap_or_default().to_string_lossy();
         let finding = judge(&label, &trial)?;
-        lines += &format!("{}  {label}  {finding}\n", finding.verdict);
+        lines += &format!("{}  {}  {finding}\n", finding.verdict, printable(&label));
         worst = worst.max(finding.verdict);
     }
     let decision = match worst {
@@ -52,10 +53,15 @@ fn judge(label: &str, folder: &Path) -> Result<Finding> {
     let (name, mode) =
         label.strip_suffix("-control").map_or((label, Mode::Check), |name| (name, Mode::Control));
     let check = registry::find(name).context("a trial's folder has to keep the name of its check")?;
-    let own = Finding::from(read(folder, "evidence.json").and_then(|evidence| (check.judge)(&evidence)));
+    let own = match read::<Finding>(folder, OBJECTION_FILE) {
+        Ok(objection) if objection.verdict != Verdict::Pass => objection,
+        _ => Finding::from(read(folder, "evidence.json").and_then(|evidence| (check.judge)(&evidence))),
+    };
     let own = if mode.is_control() { own.of_control(check.control.breaks) } else { own };
-    let aftermath = read::<Aftermath>(folder, "aftermath.json");
-    Ok(own.and(aftermath.and_then(|aftermath| aftermath.judge((check.injects_io_errors)(mode)))))
+    Ok(match read::<Aftermath>(folder, "aftermath.json") {
+        Ok(aftermath) => aftermath.weigh(own, (check.injects_io_errors)(mode)),
+        Err(objection) => own.and(Err(objection)),
+    })
 }
 
 fn read<T: DeserializeOwned>(folder: &Path, name: &str) -> Judgement<T> {

@@ -4,11 +4,13 @@ use localdb_rig::{Node, Plan, Published, Result, Service};
 
 pub const KEY_SETTING: &str = "local_db.api_key";
 pub const RIGHT_KEY: &str = "${secret:sync-key}";
+/// Well-formed, and no node's.
+pub const STRANGE_KEY: &str = "5d0c7be1a94f4e28b36a71c0d9e8f2435d0c7be1a94f4e28b36a71c0d9e8f243";
 pub const SYNC_PORT: u16 = 8083;
 
 /// Gives the node a well-formed key that is not its peer's, from its next start.
 pub async fn give_wrong_key(node: &Node) -> Result<()> {
-    node.set_secret("wrong-key", "5d0c7be1a94f4e28b36a71c0d9e8f2435d0c7be1a94f4e28b36a71c0d9e8f243").await?;
+    node.set_secret("wrong-key", STRANGE_KEY).await?;
     node.set(KEY_SETTING, "${secret:wrong-key}").await
 }
 

@@ -62,12 +62,22 @@ impl Configuration {
         serde_yaml::to_string(&file).ok()
     }
 
-    /// A build under trial cannot be trusted to keep these out of what it says.
+    /// A build under trial cannot be trusted to keep these out of what it says. In a file that the gate cannot
+    /// read, anything may be one, so only the position of the fault is kept.
     pub fn without_secrets(&self, text: &str) -> String {
+        if self.document.is_none() {
+            let number_after = |word| {
+                let digits = text.split_once(word)?.1.split(|c: char| !c.is_ascii_digit()).next()?;
+                Some(format!("{word}{}", digits.parse::<u16>().ok()?))
+            };
+            let place: String = [" at line ", " column "].into_iter().map_while(number_after).collect();
+            return format!("it is not well-formed{place}; `localdb-node check-config` says more");
+        }
         let secrets = SWAPPED.iter().filter(|swapped| keys::may_hold_a_secret(swapped.key));
-        let secrets: Vec<_> =
-            secrets.filter_map(|swapped| self.literal(swapped.key)).map(String::from).collect();
-        logs::redact(text, &secrets)
+        let values = secrets.filter_map(|swapped| self.get(swapped.key));
+        let parts =
+            values.flat_map(|value| passwords(value).chain([value])).filter(|part| !has_reference(part));
+        logs::redact(text, &parts.map(String::from).collect::<Vec<_>>())
     }
 
     /// Only for a file that the node has accepted: until then, a tuning key could hold anything.
@@ -102,6 +112,16 @@ impl Configuration {
 /// A setting's text as YAML. The node reads a quoted number or flag as it does a bare one.
 pub fn value(key: &str, text: &str) -> Value {
     if key == ROLES { text.split_whitespace().collect() } else { json!(text) }
+}
+
+/// Those in a URL, or in a connection string of `name=value` pairs.
+fn passwords(address: &str) -> impl Iterator<Item = &str> {
+    let in_login = address.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')?.0.split_once(':'));
+    let named = address.split_once("password").and_then(|(_, rest)| {
+        let value = rest.trim_start().strip_prefix('=')?.trim_start();
+        value.strip_prefix('\'').map_or(value.split([' ', '&']).next(), |quoted| quoted.split('\'').next())
+    });
+    in_login.map(|(_, password)| password).into_iter().chain(named)
 }
 
 fn has_reference(text: &str) -> bool {

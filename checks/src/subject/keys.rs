@@ -1,5 +1,7 @@
 //! What the gate does with each key of a configuration. A key that is not here never reaches a running node.
 
+use crate::scenario::sabotage::STRANGE_KEY;
+
 pub const ROLES: &str = "node.roles";
 pub const APPLY_COMMAND: &str = "central.apply_command";
 pub const CA_CERTIFICATE: &str = "alarm_historian.ca_certificate";
@@ -40,8 +42,6 @@ pub struct Swapped {
     pub stand_in: &'static str,
 }
 
-const KEY_STAND_IN: &str = "5d0c7be1a94f4e28b36a71c0d9e8f2435d0c7be1a94f4e28b36a71c0d9e8f243";
-
 const fn swap(key: &'static str, replacement: &'static str, stand_in: &'static str) -> Swapped {
     Swapped { key, replacement, stand_in }
 }
@@ -51,18 +51,18 @@ pub const SWAPPED: &[Swapped] = &[
     swap("node.cluster_id", "site-a", "site"),
     swap("secrets_dir", "the rig's secrets", "/run/secrets"),
     swap("http.listen", "0.0.0.0:9000, inside the rig", "127.0.0.1:9000"),
-    swap("http.token", "the rig's token", KEY_STAND_IN),
+    swap("http.token", "the rig's token", STRANGE_KEY),
     swap("local_db.path", "/data/localdb.db, on a new volume", "/data/localdb.db"),
     swap("local_db.sync_listen_address", "0.0.0.0, inside the rig", "127.0.0.1"),
     swap("local_db.sync_listen_port", "8083", "8083"),
     swap("local_db.peer_address", "the other node, through the rig's gateway", "peer.invalid:8083"),
-    swap("local_db.api_key", "the rig's key", KEY_STAND_IN),
-    swap("local_db.also_accept_api_key", "no second key", KEY_STAND_IN),
+    swap("local_db.api_key", "the rig's key", STRANGE_KEY),
+    swap("local_db.also_accept_api_key", "no second key", STRANGE_KEY),
     swap("central.url", "the rig's PostgreSQL, without TLS", "postgres://node@central.invalid/central"),
     swap("central.artifact_path", "/run/artifact", "/run/artifact"),
     swap(APPLY_COMMAND, "localdb-node --version", "true"),
     swap("alarm_historian.endpoint", "the rig's stub historian, without TLS", "http://historian.invalid"),
-    swap("alarm_historian.api_key", "the stub's key", KEY_STAND_IN),
+    swap("alarm_historian.api_key", "the stub's key", STRANGE_KEY),
     swap(CA_CERTIFICATE, "none", ""),
     swap("alarm_historian.legacy_database", "none, but in the checks of migration", "/data/legacy.db"),
 ];
@@ -80,6 +80,7 @@ pub fn is_section(name: &str) -> bool {
     keys.any(|key| key.split_once('.').is_some_and(|(section, _)| section == name))
 }
 
+/// The rig's own endpoints have no password in them, but an operator's may.
 pub fn may_hold_a_secret(key: &str) -> bool {
-    ["api_key", "token", "url", "endpoint"].iter().any(|ending| key.ends_with(ending))
+    localdb_rig::holds_a_secret(key) || key.ends_with("endpoint")
 }

@@ -144,6 +144,11 @@ impl Subject {
                 gaps.push(format!("{what}: no check of this run uses {flag}."));
             }
         }
+        if matches!(self.inputs.node, NodeSource::Image(_)) {
+            gaps.push(
+                "The image's own user and entry point: the rig ran `localdb-node` in it as root.".to_owned(),
+            );
+        }
         gaps.extend(pairing::gaps(&self.configurations));
         gaps.extend(self.configurations.iter().flat_map(Configuration::gaps));
         gaps.extend(tuning::gaps(&self.configurations));

@@ -1,5 +1,7 @@
 //! What two configurations have to agree on. The rig's swaps would hide these faults, so they are found first.
 
+use std::net::IpAddr;
+
 use super::configuration::Configuration;
 use super::keys::ROLES;
 
@@ -13,6 +15,15 @@ pub fn fault(configurations: &[Configuration]) -> Option<String> {
             file.name
         ));
     }
+    if let [only] = configurations
+        && is_paired(only)
+        && !reaches(only, only)
+    {
+        return Some(format!(
+            "two nodes with {} would never connect; give the other node's file too, with a second --config",
+            only.name
+        ));
+    }
     let [first, second] = configurations else { return None };
     let both = format!("{} and {}", first.name, second.name);
 
@@ -23,9 +34,10 @@ pub fn fault(configurations: &[Configuration]) -> Option<String> {
     if !is_paired(first) && !is_paired(second) {
         return None;
     }
-    if !(dials(first) && listens(second) || dials(second) && listens(first)) {
+    if !(reaches(first, second) || reaches(second, first)) {
         return Some(format!(
-            "{both} would never connect: one needs local_db.peer_address, and the other local_db.sync_listen_port"
+            "{both} would never connect: one needs local_db.peer_address, and the other local_db.sync_listen_port \
+             on an address that is not loopback"
         ));
     }
     for (key, default) in [("local_db.transport", "tls"), ("redundancy.mode", "auto")] {
@@ -59,7 +71,46 @@ pub fn gaps(configurations: &[Configuration]) -> Vec<String> {
             ));
         }
     }
+    if let [first, second] = configurations
+        && first.literal("node.name").is_some_and(|name| second.literal("node.name") == Some(name))
+    {
+        gaps.push(format!(
+            "Two nodes with one node.name, as {} and {} have it. They can pair, but status, logs and the historian \
+             cannot tell them apart.",
+            first.name, second.name
+        ));
+    }
+    let ends = configurations.iter().zip(configurations.iter().rev());
+    for (dialler, listener) in ends.filter(|(dialler, listener)| dials(dialler) && listens(listener)) {
+        let port = listener.literal("local_db.sync_listen_port").and_then(|port| port.parse::<u16>().ok());
+        let ports_differ = peer(dialler).zip(port).is_some_and(|((_, dialled), port)| dialled != port);
+        if ports_differ || !reaches(dialler, listener) {
+            gaps.push(format!(
+                "Reaching the peer: local_db.peer_address in {} is not the port or address on which {} listens, so \
+                 that call fails unless something forwards it.",
+                dialler.name, listener.name
+            ));
+        }
+    }
     gaps
+}
+
+/// False if it plainly cannot. A value that is known only at the plant gets the benefit of the doubt.
+fn reaches(dialler: &Configuration, listener: &Configuration) -> bool {
+    let is_hidden = listener.literal("local_db.sync_listen_address").is_some_and(is_loopback);
+    let is_remote = peer(dialler).is_some_and(|(host, _)| !is_loopback(host));
+    dials(dialler) && listens(listener) && !(is_hidden && is_remote)
+}
+
+fn peer(file: &Configuration) -> Option<(&str, u16)> {
+    let address = file.literal("local_db.peer_address")?;
+    let (host, port) = address.rsplit("://").next()?.trim_end_matches('/').rsplit_once(':')?;
+    Some((host, port.parse().ok()?))
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn is_paired(file: &Configuration) -> bool {

@@ -135,7 +135,10 @@ fn tuning_that_is_known_only_at_the_plant_is_never_guessed() {
 
 #[test]
 fn faults_that_the_swaps_would_hide_are_found() {
-    let fault = |first: &str, second: &str| pairing::fault(&[file(first), file(second)]).unwrap_or_default();
+    let fault = |first: &str, second: &str| {
+        pairing::fault(&[file(first), file(&second.replace("name: press-1", "name: press-2"))])
+            .unwrap_or_default()
+    };
     assert_eq!(fault(PLANT, PLANT), "");
     assert!(
         fault(PLANT, &PLANT.replace("cluster_id: press", "cluster_id: Press")).contains("node.cluster_id")
@@ -150,6 +153,34 @@ fn faults_that_the_swaps_would_hide_are_found() {
     let deaf = PLANT.replace("port: 9443", "port: 0");
     assert_eq!(fault(PLANT, &deaf), "");
     assert!(fault(&deaf, &deaf).contains("would never connect"));
+}
+
+#[test]
+fn files_that_can_never_pair_are_refused_and_a_port_that_may_be_forwarded_is_named() {
+    let pair =
+        |first: &str, second: &str| [file(first), file(&second.replace("name: press-1", "name: press-2"))];
+    assert!(pairing::gaps(&[file(PLANT), file(PLANT)])[0].contains("one node.name"));
+
+    let hidden = PLANT.replace("local_db:", "local_db:\n  sync_listen_address: 127.0.0.1");
+    assert!(pairing::fault(&pair(&hidden, &hidden)).unwrap().contains("never connect"));
+    let one_host = hidden.replace("press-2.plant.example", "localhost");
+    assert_eq!(pairing::fault(&pair(&one_host, &one_host)), None);
+    assert!(
+        pairing::fault(&[file(&PLANT.replace("port: 9443", "port: 0"))]).unwrap().contains("second --config")
+    );
+
+    assert_eq!(pairing::gaps(&pair(PLANT, PLANT)), [""; 0]);
+    assert!(pairing::gaps(&pair(PLANT, &PLANT.replace("port: 9443", "port: 9444")))[0].contains("forwards"));
+}
+
+#[test]
+fn a_build_that_quotes_its_input_leaks_no_secret() {
+    assert!(!file(PLANT).without_secrets("bad password hunter2").contains("hunter2"));
+    let pairs = file("central: {url: \"host=sql password='two words'\"}");
+    assert!(!pairs.without_secrets("bad two words").contains("two words"));
+
+    let said = file("http: {token: 'tulip").without_secrets("near 'tulip at line 1 column 15");
+    assert!(said.contains("at line 1 column 15") && !said.contains("tulip"), "{said}");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::keys::{APPLY_COMMAND, RIG_APPLY_COMMAND, TUNING, YES};
 const DEFAULTS: [(&str, &str); 2] =
     [("alarm_historian.enabled", "false"), ("local_db.max_batch_size", "500")];
 
-const SEND_NO_ALARMS: [&str; 11] = [
+const SEND_NO_ALARMS: [&str; 9] = [
     "convergence",
     "boot_from_cache",
     "damaged_cache",
@@ -23,9 +23,7 @@ const SEND_NO_ALARMS: [&str; 11] = [
     "pair_restart",
     "rebuilt_peer",
     "metrics",
-    "no_io_errors",
     "default_off",
-    "wrong_key",
 ];
 
 #[derive(Clone, Copy)]
@@ -69,6 +67,7 @@ const LIMITS: &[Limit] = &[
     Limit("alarm_historian.call_timeout", AtLeast("10s"), Alarms, "a call that a pause outlasts is rightly repeated"),
     Limit("alarm_historian.call_timeout", AtMost("60s"), Alarms, "a hung call has to end within a wait"),
     Limit("alarm_historian.drain_interval", AtMost("20s"), Alarms, "an idle poll has to fit in a wait"),
+    Limit("alarm_historian.max_attempts", AtLeast("10"), Only("chaos"), "a deferred alarm has to outlast the fault"),
     Limit("alarm_historian.dead_letter_retention", AtLeast("1h"), Alarms, "dead letters are compared"),
 ];
 

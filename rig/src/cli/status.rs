@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use localdb_rig::{A1, HISTORIAN, Impairment, Node, Rig, RunState, SQL, Service, Status};
+use localdb_rig::{A1, HISTORIAN, Impairment, Node, Rig, RunState, SQL, Service, Status, printable};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -27,7 +27,7 @@ async fn row(rig: &Rig, service: Service) -> Result<String> {
     let address = rig.host_port(service).map(|port| format!("{scheme}127.0.0.1:{port}")).unwrap_or_default();
     let report = match state {
         RunState::Running => match tokio::time::timeout(ANSWER_DEADLINE, report(rig, service)).await {
-            Ok(report) => report.unwrap_or_else(|error| error.to_string()),
+            Ok(report) => report.unwrap_or_else(|error| printable(&error.to_string())),
             Err(_) => "no answer".to_owned(),
         },
         _ => String::new(),
@@ -68,5 +68,5 @@ async fn describe(node: &Node) -> localdb_rig::Result<String> {
         health.status, deployment.state, alarms.pending
     )];
     lines.extend(health.reasons.iter().map(|reason| format!("  {}", reason.message)));
-    Ok(lines.join("\n"))
+    Ok(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
 }

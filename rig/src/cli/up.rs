@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
 use localdb_rig::{A1, A2, Artifact, B1, B2, Images, NodeSource, Plan, Rig, SITE_A, SITE_B, Service};
@@ -15,11 +15,12 @@ const DISK_BYTES: u64 = 256 << 20;
 pub async fn up(source: NodeSource) -> Result<Rig> {
     let images = step("Preparing images (the first time takes a minute)", Images::prepare(&source)).await?;
     if let Some(rig) = Rig::standing().await? {
-        if rig.runs(&images) {
-            step("The rig is up already; healing it", rig.heal()).await?;
-            return Ok(rig);
-        }
-        step("Removing the rig of another build", rig.down()).await?;
+        ensure!(
+            rig.runs(&images),
+            "a rig of another build is up; `localdb-rig down` or `make rig-down` removes it, and its data"
+        );
+        step("The rig is up already; healing it", rig.heal()).await?;
+        return Ok(rig);
     }
 
     let plan = Plan::new(Service::ALL).node_source(source);

@@ -20,6 +20,7 @@ use super::found;
 
 /// After this long a stop becomes a kill, which shows in the exit code.
 const STOP_GRACE_SECONDS: i32 = 20;
+const PAUSE_ATTEMPTS: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RunState {
@@ -89,7 +90,14 @@ impl Container {
         self.docker.kill_container(&self.name, Some(options)).await.context(self.doing("signalling"))
     }
 
+    /// On a busy machine the cgroup v1 freezer can give up, which leaves the container running.
     pub async fn pause(&self) -> Result<()> {
+        for _ in 1..PAUSE_ATTEMPTS {
+            match self.docker.pause_container(&self.name).await {
+                Err(error) if error.to_string().contains("unable to freeze") => {}
+                result => return result.context(self.doing("pausing")),
+            }
+        }
         self.docker.pause_container(&self.name).await.context(self.doing("pausing"))
     }
 

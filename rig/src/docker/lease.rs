@@ -96,6 +96,9 @@ struct Claim {
     held: AtomicBool,
     /// Creations share this lock, and the removal takes it alone.
     released: RwLock<bool>,
+    /// Held while a container joins or leaves the rig's networks. Docker 20.10 can miscount a network's
+    /// endpoints if two do so at once, and then never lets it be removed.
+    endpoints: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Claim {
@@ -132,7 +135,13 @@ impl Lease {
     }
 
     fn new(docker: &'static Docker, rig: String, lifetime: Lifetime, held: bool) -> Self {
-        let claim = Claim { docker, rig, held: AtomicBool::new(held), released: RwLock::new(false) };
+        let claim = Claim {
+            docker,
+            rig,
+            held: AtomicBool::new(held),
+            released: RwLock::new(false),
+            endpoints: Arc::default(),
+        };
         Self { claim: Arc::new(claim), lifetime }
     }
 
@@ -173,6 +182,25 @@ impl Lease {
             creation.await
         };
         JANITOR.spawn(guarded).await?
+    }
+
+    /// For a creation to hold while its container joins the networks.
+    pub fn endpoints(&self) -> Arc<tokio::sync::Mutex<()>> {
+        Arc::clone(&self.claim.endpoints)
+    }
+
+    pub async fn start(&self, container: &Container) -> anyhow::Result<()> {
+        let (endpoints, container) = (self.endpoints(), container.clone());
+        self.create(async move {
+            let _turn = endpoints.lock().await;
+            container.start().await
+        })
+        .await
+    }
+
+    pub async fn remove(&self, container: &Container) -> anyhow::Result<()> {
+        let _turn = self.claim.endpoints.lock().await;
+        container.remove().await
     }
 
     /// Takes a /28 from the range reserved for benchmarks. Docker's own pools hold only about thirty networks.
@@ -269,7 +297,11 @@ impl Inventory {
 async fn remove(docker: &'static Docker, rig: &str) -> anyhow::Result<()> {
     let inventory = Inventory::take(docker, format!("{RIG_LABEL}={rig}")).await?;
     let containers = inventory.containers.into_iter().map(|(name, _)| Container { docker, name });
-    let containers = join_all(containers.map(async |container| container.remove().await)).await;
+    // One at a time, for the reason given at `Claim::endpoints`.
+    let mut removals = Vec::new();
+    for container in containers {
+        removals.push(container.remove().await);
+    }
     let (networks, volumes) = join(
         join_all(inventory.networks.iter().map(|(id, _)| docker.remove_network(id))),
         join_all(
@@ -278,7 +310,7 @@ async fn remove(docker: &'static Docker, rig: &str) -> anyhow::Result<()> {
     )
     .await;
     let others = networks.into_iter().chain(volumes).map(|result| Ok(found(result).map(drop)?));
-    let outcome: anyhow::Result<()> = containers.into_iter().chain(others).collect();
+    let outcome: anyhow::Result<()> = removals.into_iter().chain(others).collect();
     outcome.with_context(|| format!("removing the rig {rig}"))
 }
 

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 pub use self::handle::Historian;
 pub use self::server::serve;
 
+/// The reason that the stub gives with a permanent failure.
+pub const REJECTION: &str = "rejected by the stub historian";
+
 /// The messages and service of `proto/historian.proto`.
 pub mod proto {
     tonic::include_proto!("historian.v1");
@@ -78,13 +81,6 @@ pub struct Delivery {
     pub payload: String,
     /// Whether the historian went on to answer the call.
     pub acknowledged: bool,
-}
-
-impl Delivery {
-    /// The payload as JSON; null if it is none.
-    pub fn event(&self) -> serde_json::Value {
-        serde_json::from_str(&self.payload).unwrap_or_default()
-    }
 }
 
 /// A call, or a connection that was turned away.

@@ -107,7 +107,7 @@ impl Connection {
 /// A status in the `http` protocol, and the reason that goes with it.
 fn describe(status: Status) -> (&'static str, &'static str) {
     match status {
-        Status::Permanent => ("permanent", "rejected by the stub historian"),
+        Status::Permanent => ("permanent", super::REJECTION),
         Status::Retry => ("retry", "the stub historian asks for a retry"),
         Status::Ack | Status::Unspecified => ("ack", ""),
     }

@@ -98,7 +98,10 @@ impl Images {
         Ok(Self { node, node_sha256, rig, tools, sql })
     }
 
-    /// The images by the names that the compose file has for them.
+    /// Not `latest`, which may be an image of the user's own.
+    pub(crate) const COMPOSE_TAG: &str = "rig";
+
+    /// The images by the names that the compose file has for them, less their tag.
     pub fn by_name(&self) -> [(&'static str, &str); 4] {
         [(NODE, &self.node), (RIG, &self.rig), (BASE, &self.tools), (SQL, &self.sql)]
     }
@@ -107,7 +110,8 @@ impl Images {
     pub async fn tag_for_compose(&self) -> Result<()> {
         let docker = docker::engine().await?;
         for (name, image) in self.by_name() {
-            let options = TagImageOptions { repo: Some(name.to_owned()), tag: Some("latest".to_owned()) };
+            let options =
+                TagImageOptions { repo: Some(name.to_owned()), tag: Some(Self::COMPOSE_TAG.to_owned()) };
             docker.tag_image(image, Some(options)).await.with_context(|| format!("tagging {image}"))?;
         }
         Ok(())

@@ -48,10 +48,6 @@ impl Node {
         self.parse(self.get("/v1/status").await?)
     }
 
-    pub async fn status_json(&self) -> Result<Value> {
-        self.parse(self.expect_success(self.get("/v1/status").await?)?)
-    }
-
     pub async fn health(&self) -> Result<Health> {
         self.parse(self.get("/health/ready").await?)
     }

@@ -1,5 +1,7 @@
 //! A node's data folder. It is read while the node is frozen, and written only while it is stopped.
 
+use std::time::Instant;
+
 use anyhow::Context;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
@@ -60,9 +62,12 @@ impl Node {
             }
             RunState::Paused | RunState::Exited(_) => self.download_data().await,
             RunState::Running => {
+                let began = Instant::now();
                 container.pause().await?;
                 let files = self.download_data().await;
                 container.unpause().await?;
+                let mut state = self.rig.state();
+                state.longest_freeze = state.longest_freeze.max(began.elapsed());
                 files
             }
         };
@@ -127,10 +132,6 @@ impl Node {
 
     pub async fn rename_file(&self, from: &str, to: &str) -> Result<()> {
         self.rearrange(&["mv", "-T"], &[from, to]).await
-    }
-
-    pub async fn create_folder(&self, name: &str) -> Result<()> {
-        self.rearrange(&["mkdir", "-p"], &[name]).await
     }
 
     /// Changes the database behind the node's back: triggers are off, so nothing is captured for the peer.

@@ -138,7 +138,9 @@ impl Node {
     }
 
     fn afflict(&self, affliction: Affliction) {
-        self.rig.state().afflictions.insert((self.service, affliction));
+        let mut state = self.rig.state();
+        state.afflictions.insert((self.service, affliction));
+        state.has_hurt_a_disk |= affliction != Affliction::Clock;
     }
 
     pub(crate) async fn heal_machine(&self) -> Result<()> {

@@ -14,6 +14,7 @@ pub use self::api::{Intake, Receipt, Reply};
 pub use self::files::{Backup, DATA_DIR, DATABASE_FILE};
 pub(crate) use self::machine::Affliction;
 pub use self::sample::Sample;
+pub use self::settings::holds_a_secret;
 pub(crate) use self::settings::{CONFIG_PATH, Change, Settings};
 pub use self::status::{AlarmStatus, DeploymentStatus, Health, Reason, Status, SyncStatus};
 use crate::docker::{Container, Files};
@@ -73,6 +74,17 @@ impl Node {
             RunState::Exited(code) => Some(code),
             _ => None,
         })
+    }
+
+    /// The exit code, if the node has ended and the rig neither stopped nor killed it.
+    pub async fn unbidden_exit(&self) -> Result<Option<i64>> {
+        let _turn = self.rig.turn(self.service).await;
+        Ok(self.exit_code().await?.filter(|_| self.rig.state().left_running.contains(&self.service)))
+    }
+
+    /// The value of a key in the node's configuration file.
+    pub fn setting(&self, key: &str) -> Option<serde_json::Value> {
+        self.with_settings(|settings| settings.get(key)).ok()?
     }
 
     /// Both streams, over all restarts.
@@ -164,7 +176,7 @@ impl Node {
             let image = Images::prepare(source).await?.node;
             let _turn = self.stopped_turn().await?;
             let log = self.logs().await?;
-            self.container().remove().await?;
+            self.rig.lease().remove(&self.container()).await?;
             let mut state = self.rig.state();
             state.earlier_logs.insert(self.service, log);
             state.images.insert(self.service, image);

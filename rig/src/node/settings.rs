@@ -36,10 +36,14 @@ fn is_literal_secret(key: &str, value: &Value) -> bool {
     !literal_secrets(key, value).is_empty()
 }
 
+/// Whether the value of this key of a configuration is a secret, or has one in it.
+pub fn holds_a_secret(key: &str) -> bool {
+    ["api_key", "token", "url"].iter().any(|ending| key.ends_with(ending))
+}
+
 fn literal_secrets<'v>(key: &str, value: &'v Value) -> Vec<&'v str> {
-    let holds_a_secret = ["api_key", "token", "url"].iter().any(|name| key.ends_with(name));
     match value {
-        Value::String(text) if holds_a_secret && !text.starts_with("${") => vec![text],
+        Value::String(text) if holds_a_secret(key) && !text.starts_with("${") => vec![text],
         Value::Object(section) => {
             section.iter().flat_map(|(key, value)| literal_secrets(key, value)).collect()
         }
@@ -77,6 +81,11 @@ impl Settings {
 
     pub fn token(&self) -> String {
         String::from_utf8_lossy(&self.files[&format!("{SECRETS_FOLDER}api-token")]).trim().to_owned()
+    }
+
+    pub fn get(&self, key: &str) -> Option<Value> {
+        let config: Value = serde_yaml::from_slice(&self.files[CONFIG_PATH]).ok()?;
+        key.split('.').try_fold(&config, |section, name| section.get(name)).cloned()
     }
 
     /// Returns the file that changed.

@@ -21,6 +21,25 @@ pub async fn a_node_that_cannot_start_is_reported_with_its_log() -> Result<()> {
     Ok(rig.down().await?)
 }
 
+pub async fn a_node_that_ends_by_itself_is_not_quietly_started_again() -> Result<()> {
+    let rig = Plan::new([A1]).named("crash").start().await?;
+    let node = rig.node(A1);
+    node.kill().await?;
+    assert_eq!(node.unbidden_exit().await?, None);
+
+    node.start().await?;
+    node.signal("SIGKILL").await?;
+    localdb_rig::wait_until("it has ended", localdb_rig::PATIENCE, || node.unbidden_exit(), Option::is_some)
+        .await?;
+    for error in [rig.heal().await.unwrap_err(), node.stop().await.unwrap_err()] {
+        assert!(
+            !error.is_inconclusive() && error.to_string().contains("by itself, with code 137"),
+            "{error}"
+        );
+    }
+    Ok(rig.down().await?)
+}
+
 pub async fn data_can_be_sampled_edited_restored_and_wiped() -> Result<()> {
     let rig = Plan::new([A1]).stopped(A2).file(A1, "extra", b"given".to_vec()).named("data").start().await?;
     let (node, other) = (rig.node(A1), rig.node(A2));

@@ -1,6 +1,6 @@
 //! The rig against a real engine: its faults bite, and it leaves nothing behind.
 //!
-//! With no engine these are listed as ignored, unless `LOCALDB_REQUIRE_DOCKER` is set.
+//! With no engine these are listed as ignored, unless `LOCALDB_REQUIRE_DOCKER` or `CI` is set.
 
 mod clean_up;
 mod faults;
@@ -30,14 +30,15 @@ fn main() -> ExitCode {
         clean_up::a_signal_leaves_nothing,
         clean_up::the_rig_of_a_killed_run_is_removed_and_a_live_one_is_not,
         faults::a_node_that_cannot_start_is_reported_with_its_log,
+        faults::a_node_that_ends_by_itself_is_not_quietly_started_again,
         faults::data_can_be_sampled_edited_restored_and_wiped,
         faults::the_clock_and_the_disk_can_be_broken_and_healed,
     ];
-    let required = std::env::var_os("LOCALDB_REQUIRE_DOCKER").is_some();
-    let skipped = !required && block_on(localdb_rig::engine_available()).is_err();
+    let arguments = Arguments::from_args();
+    let skipped = block_on(localdb_rig::reason_to_ignore_live_tests(arguments.list)).is_some();
     let trials = trials.map(|trial| match skipped {
         true => trial.with_ignored_flag(true).with_kind("no Docker engine"),
         false => trial,
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.into()).exit_code()
+    libtest_mimic::run(&arguments, trials.into()).exit_code()
 }

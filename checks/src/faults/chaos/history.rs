@@ -21,6 +21,8 @@ pub struct History {
     pub deliveries: Vec<Delivery>,
     /// Why the pair did not come to rest after a healing, if it did not. The run ended there.
     pub stuck: Option<String>,
+    /// When central was stopped for the last restart of both nodes.
+    pub central_stopped: Option<Timestamp>,
     pub copies: Copies,
 }
 
@@ -67,6 +69,9 @@ pub struct FileLoss {
     pub node: Service,
     /// Alarms that were in the folder, and neither in its replacement nor in the peer's file.
     pub only_copies: BTreeSet<String>,
+    /// Alarms in the replacement. An old one does not know that they have been delivered since.
+    #[serde(default)]
+    pub brought_back: BTreeSet<String>,
     /// The highest generation in the replacement.
     pub cached_after: Option<i64>,
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use localdb_rig::Service;
 
 use super::history::{Deployed, History, Outcome, Send, Sighting};
-use super::schedule::Fault;
+use super::repeats;
 use crate::evidence::deliveries::label;
 use crate::scenario::pair::PAIR;
-use crate::verdict::{Judgement, premise, require};
+use crate::verdict::{Judgement, Objection, premise, require};
 
 pub const RECOVERS: &str = "the pair comes to rest by itself after each healing";
 pub const NONE_LOST: &str = "every accepted alarm arrives, unless the rig destroyed its only copy";
 pub const NONE_INVENTED: &str = "nothing arrives that was never sent or was refused";
-pub const REPEATS_HAVE_A_CAUSE: &str = "every duplicate falls in a fault's window";
+/// Broken when both halves are, which lets one control show that the judge sees each.
+pub const NONE_LOST_OR_REPEATED: &str = "alarms are neither lost nor repeated without cause";
 pub const NO_ROLLBACK: &str = "no node goes back a generation unless its file did";
 pub const RUNS_WHAT_WAS_PUBLISHED: &str = "each node runs only what was published, and in the end the latest";
 
@@ -25,9 +25,19 @@ pub fn judge(history: &History) -> Judgement {
     require!(stuck.is_none(), RECOVERS, "{}", stuck.as_deref().unwrap_or_default());
 
     let arrived: BTreeSet<_> = deliveries.iter().map(|delivery| delivery.payload.as_str()).collect();
-    let destroyed = none_lost(history, &arrived)?;
+    let (destroyed, repeats) = match (none_lost(history, &arrived), repeats::are_explained(history)) {
+        (
+            Err(Objection::Broken { observed: lost, .. }),
+            Err(Objection::Broken { observed: repeated, .. }),
+        ) => {
+            return Err(Objection::Broken {
+                clause: NONE_LOST_OR_REPEATED,
+                observed: format!("{lost}; {repeated}"),
+            });
+        }
+        (destroyed, repeats) => (destroyed?, repeats?),
+    };
     none_invented(history, &arrived)?;
-    let repeats = repeats_have_a_cause(history)?;
     for node in PAIR {
         no_rollback(history, node)?;
         runs_what_was_published(history, node)?;
@@ -36,7 +46,8 @@ pub fn judge(history: &History) -> Judgement {
 
     let faults: usize = windows.iter().map(|window| window.faults.len()).sum();
     let deployments = publications.iter().filter(|publication| publication.outcome == Outcome::Done).count();
-    let in_calm = deliveries.iter().filter(|delivery| !excuses_repeats(history, delivery.at)).count();
+    let in_calm =
+        deliveries.iter().filter(|delivery| repeats::excusing_window(history, delivery.at).is_none()).count();
     premise!(
         arrived.len() >= FEWEST_ALARMS,
         "only {} alarms arrived, of the {FEWEST_ALARMS} needed",
@@ -44,7 +55,10 @@ pub fn judge(history: &History) -> Judgement {
     );
     premise!(deployments >= 2, "only {deployments} deployments were published, of the 2 needed");
     premise!(faults > 0, "there was no fault");
-    premise!(in_calm > 0, "every alarm arrived in a fault's window, where any duplicate passes");
+    premise!(in_calm > 0, "every alarm arrived in a fault's window, where a duplicate may pass");
+    for node in PAIR {
+        premise!(booted_from_cache(history, node), "{node} was not seen to start without central");
+    }
 
     let count = |wanted: fn(&Outcome) -> bool| sends.iter().filter(|send| wanted(&send.outcome)).count();
     Ok(format!(
@@ -90,25 +104,12 @@ fn payloads<'h>(sends: impl Iterator<Item = &'h Send>) -> BTreeSet<&'h str> {
     sends.flat_map(|send| &send.payloads).map(String::as_str).collect()
 }
 
-/// Returns how many deliveries were repeats.
-fn repeats_have_a_cause(history: &History) -> Judgement<usize> {
-    let mut seen = BTreeSet::new();
-    for delivery in &history.deliveries {
-        require!(
-            seen.insert(&delivery.payload) || excuses_repeats(history, delivery.at),
-            REPEATS_HAVE_A_CAUSE,
-            "{} came again from {} at {}",
-            label(&delivery.payload),
-            delivery.sender,
-            delivery.at
-        );
-    }
-    Ok(history.deliveries.len() - seen.len())
-}
-
-fn excuses_repeats(history: &History, at: Timestamp) -> bool {
-    let mut open = history.windows.iter().filter(|window| (window.opened..=window.closed).contains(&at));
-    open.any(|window| window.faults.iter().any(Fault::may_repeat_alarms))
+/// With central at hand a node fetches the latest, which would hide a cache that had gone back.
+fn booted_from_cache(history: &History, node: Service) -> bool {
+    let Some(stopped) = history.central_stopped else { return false };
+    let before = sightings(history, node).filter(|sighting| sighting.at < stopped).last();
+    let ends = before.zip(sightings(history, node).last());
+    ends.is_some_and(|(before, last)| before.deployed.epoch != last.deployed.epoch)
 }
 
 /// A running node never goes back. One that starts runs at least what it had both run and cached before,

@@ -6,6 +6,7 @@
 mod history;
 mod judge;
 mod nemesis;
+mod repeats;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use localdb_rig::{A1, A2, Behaviour, HISTORIAN, MIB, Plan, Result, Rig, SQL};
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,6 @@ use self::history::{History, Publication};
 use self::nemesis::{Nemesis, come_to_rest};
 use self::schedule::Dice;
 use crate::check::{Check, Control, Entry, Mode, Scenario, record};
-use crate::evidence::replica::Copies;
 use crate::scenario::pair::{self, PAIR};
 use crate::verdict::Judgement;
 
@@ -48,9 +49,8 @@ impl Settings {
 
     /// The `chaos` check with these settings in place of the suite's.
     pub fn into_check(self) -> &'static Entry {
-        let scenario: Box<Scenario> = Box::new(move |rig, mode| {
-            Box::pin(async move { record::<Chaos>(run(rig, self, mode).await?, mode) })
-        });
+        let scenario: Box<Scenario> =
+            Box::new(move |rig, mode| Box::pin(async move { record(run(rig, self, mode).await?) }));
         Box::leak(Box::new(Entry { scenario: Box::leak(scenario), ..Entry::of::<Chaos>() }))
     }
 }
@@ -74,10 +74,12 @@ impl Check for Chaos {
     const PROMISE: &str = "Under mixed faults no accepted alarm is lost or invented, every duplicate has a cause, no \
         node goes back a generation unless its file did, and the copies end equal.";
     const METHOD: &str = "A short run of `localdb-gate chaos` with a fixed seed: clients send alarms and publish \
-        deployments while faults pile up and are healed, and the recorded history is judged.";
+        deployments while faults pile up and are healed. Both nodes then restart without central, and the recorded \
+        history is judged.";
     const CONTROL: Control = Control {
-        sabotage: "For a moment the historian acknowledges alarms and forgets them.",
-        breaks: judge::NONE_LOST,
+        sabotage: "For a moment the historian acknowledges alarms and forgets them. Then, with no fault scheduled, \
+            it stores some and hangs up.",
+        breaks: judge::NONE_LOST_OR_REPEATED,
     };
 
     type Evidence = History;
@@ -121,21 +123,25 @@ async fn run(rig: &Rig, settings: Settings, mode: Mode) -> Result<History> {
     if mode.is_control() {
         rig.historian().behave(Behaviour::AckAndForget).await?;
         rig.historian().wait_until_bitten(3).await?;
+        rig.historian().behave(Behaviour::AcceptThenHangUp).await?;
+        rig.historian().wait_until_bitten(1).await?;
         rig.historian().heal().await?;
+        let _silence = nemesis.hush.write().await;
+        come_to_rest(rig).await?;
     }
     let played = play(&mut nemesis, settings).await;
     let (sends, publications) = tokio::try_join!(senders.finish(), publisher.finish())?;
     let settled = async {
         played?;
-        finish(rig, &publications).await
+        Result::<_>::Ok((finish(rig, &publications).await?, pair::settled(rig).await?))
     }
     .await;
 
     // What a node failed to do is for the judge, with the history that led to it.
-    let (stuck, copies) = match settled {
-        Ok(copies) => (None, copies),
+    let (stuck, central_stopped, copies) = match settled {
+        Ok((central_stopped, copies)) => (None, Some(central_stopped), copies),
         Err(error) if error.is_inconclusive() => return Err(error),
-        Err(error) => (Some(format!("{error:#}")), pair::copies(rig).await?),
+        Err(error) => (Some(format!("{error:#}")), None, pair::copies(rig).await?),
     };
     Ok(History {
         settings,
@@ -146,6 +152,7 @@ async fn run(rig: &Rig, settings: Settings, mode: Mode) -> Result<History> {
         sightings: watchers.finish().await?,
         deliveries: rig.historian().deliveries().await?,
         stuck,
+        central_stopped,
         copies,
     })
 }
@@ -160,8 +167,9 @@ async fn play(nemesis: &mut Nemesis<'_>, Settings { seed, duration }: Settings) 
     Ok(())
 }
 
-/// Waits for the last alarms to arrive, and for both nodes to run and cache the last deployment.
-async fn finish(rig: &Rig, publications: &[Publication]) -> Result<Copies> {
+/// Waits for the last alarms to arrive, and for both nodes to run and cache the last deployment. Then has
+/// them boot from their caches, and returns when central was stopped for that.
+async fn finish(rig: &Rig, publications: &[Publication]) -> Result<Timestamp> {
     come_to_rest(rig).await?;
     let latest = publications.iter().filter_map(|publication| publication.generation).max();
     for node in rig.nodes() {
@@ -171,5 +179,11 @@ async fn finish(rig: &Rig, publications: &[Publication]) -> Result<Copies> {
         })
         .await?;
     }
-    pair::settled(rig).await
+    rig.stop([SQL]).await?;
+    let central_stopped = Timestamp::now();
+    rig.restart(PAIR).await?;
+    for node in rig.nodes() {
+        node.wait_until("it has booted", |status| status.deployment.state != "starting").await?;
+    }
+    Ok(central_stopped)
 }

@@ -125,6 +125,11 @@ impl<'r> Nemesis<'r> {
             at: Timestamp::now(),
             node: service,
             only_copies: only_copies(&read(destroyed)?, successor.iter().chain([&read(peers)?])),
+            brought_back: successor
+                .iter()
+                .flat_map(|replica| &replica.alarms)
+                .map(|alarm| alarm.payload.clone())
+                .collect(),
             cached_after: successor.and_then(|replica| replica.pointers.into_keys().max()),
         });
         node.start().await

@@ -74,6 +74,11 @@ impl Fault {
             _ => true,
         }
     }
+
+    /// Whether, for as long as it lasts, a node may not get the historian's answers or be able to store them.
+    pub fn keeps_losing_acknowledgements(&self) -> bool {
+        matches!(self, Self::HistorianLinks(_) | Self::FillDisk { .. } | Self::BreakIo(_))
+    }
 }
 
 /// Faults that pile up one after another and are healed together.

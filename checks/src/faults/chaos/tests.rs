@@ -5,6 +5,7 @@ use localdb_rig::{A1, A2, Delivery, Service};
 
 use super::history::*;
 use super::judge::*;
+use super::repeats::{ARE_FEW, ARE_RECENT, HAVE_A_CAUSE};
 use super::schedule::Fault;
 use super::*;
 use crate::evidence::examples::{arrivals, copies, payloads, published};
@@ -28,6 +29,7 @@ fn sound() -> History {
         sightings: Vec::new(),
         deliveries: arrivals(A1, &alarms),
         stuck: None,
+        central_stopped: Some(second(90)),
         copies: copies(&[1, 2]),
     };
     history.send(&alarms, Outcome::Done).sight(A1, 1, "first", 2, 2).sight(A2, 1, "first", 2, 2);
@@ -39,7 +41,15 @@ fn second(second: i64) -> Timestamp {
 }
 
 fn judge_after(change: impl FnOnce(&mut History) -> &mut History) -> Judgement {
-    judge(change(&mut sound()))
+    let mut history = sound();
+    change(&mut history);
+    // The last start, which brings back whatever each node ran before it.
+    for node in [A1, A2] {
+        let last = history.sightings.iter().rfind(|sighting| sighting.node == node).unwrap();
+        let deployed = Deployed { epoch: "last".into(), ..last.deployed.clone() };
+        history.sightings.push(Sighting { at: second(91), node, deployed });
+    }
+    judge(&history)
 }
 
 impl History {
@@ -72,13 +82,25 @@ impl History {
 
     fn replace_file(&mut self, node: Service, at: i64, only_copies: &[u64], cached: i64) -> &mut Self {
         let only_copies = payloads(only_copies).into_iter().collect();
-        self.losses.push(FileLoss { at: second(at), node, only_copies, cached_after: Some(cached) });
+        self.losses.push(FileLoss {
+            at: second(at),
+            node,
+            only_copies,
+            brought_back: [].into(),
+            cached_after: Some(cached),
+        });
         self
     }
 
     /// Site-a-1 runs generation 1 at second 15, and has caught up a second later.
     fn go_back(&mut self, epoch: &str) -> &mut Self {
         self.sight(A1, 15, epoch, 1, 1).sight(A1, 16, epoch, 2, 2)
+    }
+
+    /// A second window, from second 30 to second 40.
+    fn then(&mut self, fault: Fault) -> &mut Self {
+        self.windows.push(Window { opened: second(30), closed: second(40), faults: vec![fault] });
+        self
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut Self)) -> &mut Self {
@@ -122,10 +144,59 @@ fn a_refused_alarm_may_arrive_only_if_the_other_node_took_it() {
 fn a_duplicate_needs_an_open_window_of_a_fault_that_can_cause_one() {
     assert!(judge_after(|it| it.deliver(7, 15)).unwrap().contains("1 repeats"));
     for at in [9, 21] {
-        assert_eq!(broken(judge_after(|it| it.deliver(7, at))), REPEATS_HAVE_A_CAUSE);
+        assert_eq!(broken(judge_after(|it| it.deliver(7, at))), HAVE_A_CAUSE);
     }
     let harmless = |it: &mut History| it.windows[0].faults = vec![Fault::StopCentral];
-    assert_eq!(broken(judge_after(|it| it.edit(harmless).deliver(7, 15))), REPEATS_HAVE_A_CAUSE);
+    assert_eq!(broken(judge_after(|it| it.edit(harmless).deliver(7, 15))), HAVE_A_CAUSE);
+}
+
+#[test]
+fn an_alarm_from_before_the_last_rest_comes_again_only_out_of_a_restored_file() {
+    let repeat = |before| {
+        judge_after(|it| {
+            it.then(Fault::Kill(A2)).send(&[500], Outcome::Done).deliver(500, before).deliver(500, 35)
+        })
+    };
+    assert!(repeat(25).is_ok());
+    assert_eq!(broken(repeat(15)), ARE_RECENT);
+
+    let restored = |at, alarm| {
+        let bring_back = |it: &mut History| it.losses[0].brought_back.extend(payloads(&[alarm]));
+        judge_after(|it| {
+            it.then(Fault::Kill(A2)).replace_file(A2, at, &[], 2).edit(bring_back).deliver(7, 35)
+        })
+    };
+    assert!(restored(32, 7).is_ok());
+    assert_eq!([broken(restored(32, 8)), broken(restored(12, 7))], [ARE_RECENT; 2]);
+}
+
+#[test]
+fn an_acknowledged_alarm_is_repeated_once_a_fault_or_while_answers_get_lost() {
+    let repeated = |times, fault, acknowledged| {
+        judge_after(|it| {
+            it.windows[0].faults = vec![fault];
+            for _ in 0..times {
+                it.deliver(7, 15).deliveries.last_mut().unwrap().acknowledged = acknowledged;
+            }
+            it
+        })
+    };
+    assert!(repeated(2, Fault::Kill(A1), true).is_ok());
+    assert_eq!(broken(repeated(3, Fault::Kill(A1), true)), ARE_FEW);
+    assert!(repeated(8, Fault::BreakIo(A2), true).is_ok());
+    assert_eq!(broken(repeated(50, Fault::BreakIo(A2), true)), ARE_FEW);
+    assert!(repeated(8, Fault::Historian(Behaviour::AcceptThenHangUp), false).is_ok());
+}
+
+#[test]
+fn the_controls_clause_needs_both_a_loss_and_a_duplicate() {
+    assert_eq!(broken(judge_after(|it| it.send(&[500], Outcome::Done).deliver(7, 5))), NONE_LOST_OR_REPEATED);
+}
+
+#[test]
+fn a_run_must_end_with_a_boot_from_the_cache() {
+    assert!(is_inconclusive(judge(&sound())));
+    assert_eq!(broken(judge(sound().sight(A1, 91, "last", 1, 1))), NO_ROLLBACK);
 }
 
 #[test]
