@@ -7,7 +7,7 @@ gate rig-up rig-images rig-status rig-logs rig-fault rig-heal rig-down bench soa
 test controls: PROFILE ?= dev
 dist: PROFILE ?= release
 
-BUILD = cargo build --locked --workspace --bins --profile $(PROFILE)
+BUILD = cargo build --locked --workspace --profile $(PROFILE) --bin localdb-node --bin localdb-rig --bin localdb-gate
 BIN = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # Whichever build there is, so that looking at a rig or removing it does not wait for a compiler.
 RIG = $(or $(wildcard $(BIN)/localdb-rig),$(wildcard $(dir $(BIN))debug/localdb-rig),\
@@ -48,7 +48,7 @@ lint: ## Check formatting, and run clippy with warnings as errors
 
 bench: ## Measure release builds beside the peers, such as ARGS="bulk latency" CR_SQLITE=crsqlite.so
 	@scripts/setup.sh bench
-	$(BUILD)
+	$(BUILD) --bin localdb-bench
 	@$(BIN)/localdb-bench $(ARGS)
 
 soak: TRACES ?= 100000
