@@ -311,7 +311,13 @@ async fn remove(docker: &'static Docker, rig: &str) -> anyhow::Result<()> {
     .await;
     let others = networks.into_iter().chain(volumes).map(|result| Ok(found(result).map(drop)?));
     let outcome: anyhow::Result<()> = removals.into_iter().chain(others).collect();
-    outcome.with_context(|| format!("removing the rig {rig}"))
+    let is_miscounted = outcome.as_ref().is_err_and(|error| error.to_string().contains("active endpoints"));
+    let note = if is_miscounted {
+        " (the network left is harmless; restarting the Docker engine clears the fault)"
+    } else {
+        ""
+    };
+    outcome.with_context(|| format!("removing the rig {rig}{note}"))
 }
 
 /// Removes the rigs of processes that were killed. Starting a rig does this too.
