@@ -4,6 +4,7 @@
 
 mod host;
 mod peer;
+mod ports;
 mod services;
 mod stand_in;
 
@@ -54,6 +55,7 @@ pub async fn run(config: &Config, meeting: Meeting) -> anyhow::Result<Report> {
     let configuration =
         go_if(problems.is_empty(), format!("{} is valid", config.file.display()), problems.join("; "));
     let (free_space, file_system) = (host::free_space(config), host::file_system(config));
+    let ports = ports::check(config);
     let stand_in = blocking({
         let config = config.clone();
         move || StandIn::new(&config)
@@ -71,6 +73,7 @@ pub async fn run(config: &Config, meeting: Meeting) -> anyhow::Result<Report> {
         ("database", stand_in.database),
         ("free_space", free_space),
         ("file_system", file_system),
+        ("ports", ports),
         ("cached_artifact", stand_in.cached_artifact),
         ("central", central),
         ("historian", historian),

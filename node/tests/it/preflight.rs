@@ -185,3 +185,24 @@ async fn a_damaged_artifact_and_a_corrupt_file_are_no_go() {
     machine.write(DATABASE, [7; 9000]);
     assert_line(&preflight(&machine).await, "database", "no_go", "reseed");
 }
+
+#[tokio::test]
+async fn a_port_is_go_while_free_or_held_by_this_node_and_no_go_when_held_by_another() {
+    let mut machine = Pair::new().first;
+    assert_line(&preflight(&machine).await, "ports", "go", "(sync_listen_port) is free");
+
+    let _daemon = machine.spawn().await;
+    machine.set("http.token", "a proposed token");
+    assert_line(&preflight(&machine).await, "ports", "go", "(sync_listen_port) is held by this node");
+
+    let other = TcpListener::bind(unused_address()).await.unwrap();
+    let taken = other.local_addr().unwrap();
+    machine
+        .set("local_db.sync_listen_address", taken.ip().to_string())
+        .set("local_db.sync_listen_port", taken.port());
+    assert_line(&preflight(&machine).await, "ports", "no_go", "(sync_listen_port) is held by another");
+
+    let mut stopped = Machine::new("b");
+    stopped.set("http.listen", taken.to_string());
+    assert_line(&preflight(&stopped).await, "ports", "no_go", "(http.listen) is held by another");
+}
