@@ -59,7 +59,8 @@ impl Migrate {
 
 pub fn show_tally(tally: &Tally, output: Output) -> anyhow::Result<()> {
     let Tally { read, new, already_there, dead } = tally;
-    let rows = [("read", read), ("new", new), ("already there", already_there), ("dead, of the new", dead)];
+    let rows =
+        [("read", read), ("new", new), ("already there", already_there), ("new, stored as dead", dead)];
     output.show(tally, rows.map(|(label, count)| [label.into(), count.to_string()]))
 }
 

@@ -23,10 +23,9 @@ pub fn check(config: &Config, output: Output) -> anyhow::Result<()> {
 fn summary(config: &Config) -> Vec<(&'static str, String)> {
     let Config { node, http, local_db, central, alarm_historian, .. } = config;
     let roles: Vec<String> = node.roles.iter().map(serde_name).collect();
-    let token = match http.token {
-        Some(_) => "the configured token".into(),
-        None => format!("the token in {}", config.token_path().display()),
-    };
+    let token = config.token_source();
+    let historian = crate::node::historian(config)
+        .map(|client| format!("{} to {}", serde_name(&alarm_historian.protocol), client.address()));
     let listens = local_db.sync_listen().map(|address| format!(", listens on {address}")).unwrap_or_default();
     let dials = local_db.peer_address.as_ref().map(|peer| format!(", dials {peer}")).unwrap_or_default();
     let when = |is_on: bool, meaning: String| if is_on && node.is_driver() { meaning } else { "off".into() };
@@ -37,6 +36,6 @@ fn summary(config: &Config) -> Vec<(&'static str, String)> {
         ("database", when(true, local_db.path.display().to_string())),
         ("sync", when(local_db.is_paired(), format!("{}{listens}{dials}", serde_name(&local_db.transport)))),
         ("central", if central.url.is_some() { "configured" } else { "off" }.into()),
-        ("historian", when(alarm_historian.enabled, serde_name(&alarm_historian.protocol))),
+        ("historian", when(alarm_historian.enabled, historian.unwrap_or_default())),
     ]
 }

@@ -4,12 +4,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use reqwest::{Method, RequestBuilder, Response, redirect};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
 use crate::http::ErrorBody;
+use crate::text::root_cause;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -47,6 +48,11 @@ impl<'a> Client<'a> {
             .map(drop)
     }
 
+    /// What a failure to connect means.
+    pub fn not_running(&self) -> String {
+        format!("the node is not running: nothing accepts connections at {}", self.address)
+    }
+
     /// For routes that answer at once.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
         self.call(self.request(Method::GET, path)?.timeout(ANSWER_TIMEOUT)).await
@@ -68,13 +74,21 @@ impl<'a> Client<'a> {
     /// A refusal becomes an error that gives the node's reason.
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let address = self.address;
-        let response =
-            request.send().await.with_context(|| format!("no answer from the node at {address}"))?;
+        let response = match request.send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => bail!("{}; start it, or use its peer", self.not_running()),
+            Err(error) => bail!("no answer from the node at {address}: {}", root_cause(&error)),
+        };
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         match response.json::<ErrorBody>().await {
+            Ok(body) if status == StatusCode::UNAUTHORIZED => bail!(
+                "the node at {address} refused {}: {}; it was started with another, or http.listen names another node",
+                self.config.token_source(),
+                body.error
+            ),
             Ok(body) => bail!("the node at {address} refused: {}", body.error),
             Err(_) => bail!("what answers at {address} is not a node: it said {status}"),
         }

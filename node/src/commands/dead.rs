@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -33,7 +33,10 @@ pub enum Command {
         limit: Option<u32>,
     },
     /// Show one dead letter with its payload
-    Show { id: String },
+    Show {
+        /// Its id from `dead list`, or a start of it that no other has
+        id: String,
+    },
     /// Queue dead letters for delivery again
     Retry(Choice),
     /// Write dead letters as JSON Lines. They stay on the node
@@ -66,9 +69,10 @@ pub struct Filter {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("which").args(["ids", "id", "error", "all"]).required(true).multiple(true)))]
 pub struct Choice {
     /// The same as --id
-    #[arg(value_name = "ID", conflicts_with = "all", required_unless_present_any = ["id", "error", "all"])]
+    #[arg(value_name = "ID", conflicts_with = "all")]
     ids: Vec<String>,
     #[command(flatten)]
     filter: Filter,
@@ -168,10 +172,25 @@ async fn list(
     Ok(())
 }
 
+/// The letter with this id, or else the only one whose id starts so.
+async fn find(client: &Client<'_>, id: &str) -> anyhow::Result<DeadLetter> {
+    let filter = Filter { id: vec![id.into()], ..Filter::default() };
+    if let Some(letter) = collect(client, &filter, 1).await?.0.pop() {
+        return Ok(letter);
+    }
+    let mut found = None;
+    let keep_match = |letter: DeadLetter| {
+        if letter.id.starts_with(id) {
+            ensure!(found.replace(letter).is_none(), "several ids start with {id}; give more of it");
+        }
+        Ok(())
+    };
+    fetch(client, &Filter::default(), usize::MAX, keep_match).await?;
+    found.with_context(|| format!("no dead letter has the id {id}"))
+}
+
 async fn show(client: &Client<'_>, id: String, output: Output) -> anyhow::Result<()> {
-    let filter = Filter { id: vec![id.clone()], ..Filter::default() };
-    let letter = collect(client, &filter, 1).await?.0.pop();
-    let letter = letter.with_context(|| format!("no dead letter has the id {id}"))?;
+    let letter = find(client, &id).await?;
     let rows = [
         ("id", Some(letter.id.clone())),
         ("alarm", Some(letter.alarm_id.clone())),
@@ -186,13 +205,13 @@ async fn show(client: &Client<'_>, id: String, output: Output) -> anyhow::Result
 }
 
 async fn retry(client: &Client<'_>, choice: Choice, output: Output) -> anyhow::Result<()> {
-    let named = choice.names_ids();
+    let all = choice.filter.all;
     let answers: Vec<Retried> = choice.post(client, "/v1/dead/retry").await?;
     let total = Retried {
         retried: answers.iter().map(|answer| answer.retried).sum(),
         unparsable: answers.iter().map(|answer| answer.unparsable).sum(),
     };
-    ensure!(!named || total != Retried::default(), "no dead letter matches; see `dead list`");
+    ensure!(all || total != Retried::default(), "no dead letter matches; see `dead list`");
     let mut lines = vec![[format!("{} queued again", total.retried)]];
     if total.unparsable > 0 {
         lines.push([format!(
@@ -204,18 +223,14 @@ async fn retry(client: &Client<'_>, choice: Choice, output: Output) -> anyhow::R
 }
 
 async fn discard(client: &Client<'_>, choice: Choice, output: Output) -> anyhow::Result<()> {
-    let named = choice.names_ids();
+    let all = choice.filter.all;
     let answers: Vec<Discarded> = choice.post(client, "/v1/dead/discard").await?;
     let discarded = answers.iter().map(|answer| answer.discarded).sum();
-    ensure!(!named || discarded > 0, "no dead letter matches; see `dead list`");
+    ensure!(all || discarded > 0, "no dead letter matches; see `dead list`");
     output.show(&Discarded { discarded }, [[format!("{discarded} discarded")]])
 }
 
 impl Choice {
-    fn names_ids(&self) -> bool {
-        !self.ids.is_empty() || !self.filter.id.is_empty()
-    }
-
     async fn post<T: DeserializeOwned>(mut self, client: &Client<'_>, path: &str) -> anyhow::Result<Vec<T>> {
         self.filter.id.append(&mut self.ids);
         let mut answers = Vec::new();

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::status::{Line, line};
 use crate::alarms::{AlarmStatus, DrainState};
-use crate::config::Config;
+use crate::config::{Config, RedundancyConfig, RedundancyMode};
 use crate::node::Status;
 
-pub fn describe(status: &Status) -> Vec<Line> {
+pub fn describe(status: &Status, redundancy: &RedundancyConfig) -> Vec<Line> {
     let own = (status.node.as_str(), &status.alarms);
     let peer = status.peer.as_ref().map(|peer| (peer.node.as_str(), &peer.alarms));
     let nodes: Vec<_> = std::iter::once(own).chain(peer).collect();
@@ -24,6 +24,14 @@ pub fn describe(status: &Status) -> Vec<Line> {
         };
         let who = if peer_unseen { "perhaps by the peer, which is not connected" } else { "by nobody" };
         lines.push(line("Delivery", format!("{who}; not by {}, because {why}", status.node)));
+        let can_send = status.alarms.drain_state != DrainState::Disabled;
+        if can_send && peer_unseen && !status.sync.connected && redundancy.mode == RedundancyMode::Auto {
+            let silence = humantime::format_duration(redundancy.failover_after);
+            lines.push(line(
+                "  next",
+                format!("{} takes over once the peer has been silent for {silence}", status.node),
+            ));
+        }
     }
     lines.push(line("  queue", queue(&status.alarms)));
     if let Some(last) = nodes.iter().filter_map(|(_, alarms)| alarms.last_success).max() {

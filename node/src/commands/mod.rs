@@ -51,7 +51,7 @@ struct Cli {
 enum Command {
     /// Run the node until SIGTERM or Ctrl-C
     Run,
-    /// Show how the running node is; exits 0 healthy, 1 degraded, 2 unhealthy or down
+    /// Show how the running node is; exits 0 healthy, 1 degraded or the peer cannot deliver, 2 unhealthy, down or not asked
     Status,
     /// Check the configuration and its secrets, without starting or contacting anything
     CheckConfig,
@@ -78,9 +78,15 @@ enum Command {
     #[command(subcommand)]
     Rows(replica::Rows),
     /// Copy the database to a new file, whether or not the node runs
-    Backup { file: PathBuf },
+    Backup {
+        /// Where to write the copy; it must not exist
+        file: PathBuf,
+    },
     /// Set the stopped node's file aside for a backup, and take its undelivered alarms back in
-    Restore { file: PathBuf },
+    Restore {
+        /// A copy that `backup` wrote
+        file: PathBuf,
+    },
     /// Set the stopped node's file aside for an empty one, and take its undelivered alarms back in
     Reseed,
 }
@@ -110,14 +116,13 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
-    let config = || {
-        let file =
-            cli.config.as_ref().context("give the configuration with --config FILE or LOCALDB_CONFIG")?;
-        anyhow::Ok(Config::load(file)?)
-    };
+    let file = || cli.config.as_ref().context("give the configuration with --config FILE or LOCALDB_CONFIG");
+    let config = || anyhow::Ok(Config::load(file()?)?);
     let output = Output { json: cli.json };
     match cli.command {
-        Command::Status => return status::show(&config()?, output).await,
+        Command::Status => {
+            return status::show(&Config::load(file()?).map_err(status::not_asked)?, output).await;
+        }
         Command::Preflight(command) => return command.run(&config()?, output).await,
         Command::Verify => return replica::verify(&config()?, output).await,
         Command::Rows(command) => return command.run(&config()?, output).await,

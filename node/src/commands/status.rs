@@ -9,7 +9,7 @@ use super::client::Client;
 use super::delivery;
 use super::output::Output;
 use crate::concern::Concern;
-use crate::config::{Config, NodeRole};
+use crate::config::{Config, ConfigError, NodeRole};
 use crate::deployment::DeploymentStatus;
 use crate::node::{Health, HealthStatus, Status, Summary};
 use crate::sync::SyncStatus;
@@ -24,30 +24,42 @@ pub async fn show(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
             // Kept whole, so that `--json` shows fields that only a newer daemon has.
             let whole: Value = client.get("/v1/status").await?;
             let status: Status = serde_json::from_value(whole.clone())?;
-            output.show(&whole, describe(&status))?;
-            // A standby is healthy in itself while its Primary cannot deliver, but the pair is not.
-            let peer_is_stuck = status.peer.is_some_and(|peer| peer.alarms.failing_since.is_some());
-            match status.health.status {
-                HealthStatus::Healthy if peer_is_stuck => HealthStatus::Degraded,
-                own => own,
-            }
+            output.show(&whole, describe(&status, config))?;
+            if only_the_peer_is_stuck(&status) { HealthStatus::Degraded } else { status.health.status }
         }
         Err(error) => show_down(config, &client, &error, output)?.status,
     };
     Ok(ExitCode::from(health as u8))
 }
 
+/// The exit code is the one for "down", which must not tempt anyone to restart a node that runs.
+pub fn not_asked(error: ConfigError) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{error}; the node was not asked and may still be running: do not restart it before this is mended"
+    )
+}
+
 pub fn line(label: &str, text: impl Into<String>) -> Line {
     [label.into(), text.into()]
 }
 
-fn describe(status: &Status) -> Vec<Line> {
+/// A standby is healthy in itself while its Primary cannot deliver, but the pair is not.
+fn only_the_peer_is_stuck(status: &Status) -> bool {
+    status.health.status == HealthStatus::Healthy
+        && status.peer.as_ref().is_some_and(|peer| peer.alarms.failing_since.is_some())
+}
+
+fn describe(status: &Status, config: &Config) -> Vec<Line> {
     let Status { node, cluster_id, version, .. } = status;
     let mut lines = vec![line("Node", format!("{node} of {cluster_id}, version {version}"))];
-    lines.extend(health(&status.health));
+    if only_the_peer_is_stuck(status) {
+        lines.push(line("Health", "healthy, but the pair is degraded: the peer cannot deliver"));
+    } else {
+        lines.extend(health(&status.health));
+    }
     if status.roles.contains(&NodeRole::Driver) {
         lines.push(line("Role", serde_name(&status.role)));
-        lines.extend(delivery::describe(status));
+        lines.extend(delivery::describe(status, &config.redundancy));
         lines.push(line("Sync", sync(&status.sync)));
         lines.extend(deployment(&status.deployment));
         lines.extend(status.peer.iter().flat_map(peer));
@@ -113,7 +125,7 @@ fn show_down(
     let concern = if error.is_connect() {
         Concern::unhealthy(
             "node_down",
-            format!("the node is not running: nothing accepts connections at {address}"),
+            client.not_running(),
             format!(
                 "read the end of its log, then start it: localdb-node --config {} run",
                 config.file.display()

@@ -148,7 +148,10 @@ impl SyncKeys {
 
     pub fn keys(&self) -> Keys {
         let [api_key, also_accept] = self.exposed();
-        Keys::new(api_key, also_accept)
+        match self.unreadable.iter().find(|cause| cause.starts_with("local_db.api_key")) {
+            Some(cause) => Keys::unreadable(cause),
+            None => Keys::new(api_key, also_accept),
+        }
     }
 
     fn exposed(&self) -> [Option<&str>; 2] {

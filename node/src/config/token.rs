@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use secrecy::SecretString;
 use tempfile::NamedTempFile;
 
@@ -18,14 +18,27 @@ impl Config {
         self.local_db.folder().join("http-token")
     }
 
+    /// Which token is in use, in words.
+    pub fn token_source(&self) -> String {
+        match self.http.token {
+            Some(_) => "the token from http.token".into(),
+            None => format!("the token in {}", self.token_path().display()),
+        }
+    }
+
     /// The configured token, or else the one that the node generated.
     pub fn token(&self) -> anyhow::Result<SecretString> {
         if let Some(token) = &self.http.token {
             return Ok(token.clone());
         }
         let path = self.token_path();
-        let text =
-            read_text(&path).with_context(|| format!("cannot read the HTTP token {}", path.display()))?;
+        let text = match read_text(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+                "there is no HTTP token at {}: the node makes it at its first start, so it may not have started yet",
+                path.display()
+            ),
+            read => read.with_context(|| format!("cannot read the HTTP token {}", path.display()))?,
+        };
         ensure!(
             !text.trim().is_empty(),
             "{} is empty; delete it and the node makes a new one",

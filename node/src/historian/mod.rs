@@ -106,6 +106,16 @@ impl Client {
         self.wire().map(drop)
     }
 
+    /// The endpoint's host and port. The rest of it may hold a credential.
+    pub fn address(&self) -> String {
+        let endpoint = &self.options.endpoint;
+        format!(
+            "{}:{}",
+            endpoint.host_str().unwrap_or_default(),
+            endpoint.port_or_known_default().unwrap_or_default()
+        )
+    }
+
     fn wire(&self) -> Result<&Wire, SetupError> {
         if let Some(wire) = self.wire.get() {
             return Ok(wire);
@@ -164,7 +174,9 @@ impl Historian for Client {
             match self.call(events).await {
                 Ok(outcomes) => Ok(outcomes.into_iter().map(tidy_outcome).collect()),
                 Err(Failure::Refused(reason)) => Err(Failure::Refused(self.tidy(&reason))),
-                Err(Failure::Outage(reason)) => Err(Failure::Outage(self.tidy(&reason))),
+                Err(Failure::Outage(reason)) => {
+                    Err(Failure::Outage(self.tidy(&format!("{}: {reason}", self.address()))))
+                }
             }
         })
     }

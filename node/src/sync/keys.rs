@@ -14,6 +14,7 @@ pub struct Keys {
     /// The first is the one presented. Empty if that one is unfit.
     accepted: Vec<String>,
     problem: Option<String>,
+    is_unreadable: bool,
 }
 
 /// 256 random bits, as 64 characters.
@@ -27,7 +28,7 @@ impl Keys {
         let first = ("api_key", api_key.unwrap_or_default().trim());
         let second =
             also_accept.map(str::trim).filter(|key| !key.is_empty()).map(|key| ("also_accept_api_key", key));
-        let mut keys = Self { accepted: Vec::new(), problem: None };
+        let mut keys = Self { accepted: Vec::new(), problem: None, is_unreadable: false };
         for (setting, key) in [first].into_iter().chain(second) {
             if let Some(flaw) = flaw(key) {
                 keys.problem =
@@ -37,6 +38,21 @@ impl Keys {
             keys.accepted.push(key.to_owned());
         }
         keys
+    }
+
+    /// For a key that is configured and could not be read, which a new key would not mend.
+    pub(crate) fn unreadable(cause: &str) -> Self {
+        Self { accepted: Vec::new(), problem: Some(cause.to_owned()), is_unreadable: true }
+    }
+
+    /// What to do about the [`problem`](Self::problem).
+    pub(super) fn advice(&self) -> &'static str {
+        match self.is_unreadable {
+            true => {
+                "give this node the key that its peer has; a variable takes a restart, a secret file does not"
+            }
+            false => "give both nodes the same key",
+        }
     }
 
     /// What is wrong with either key. It never quotes one.

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::options::Transport;
+use super::transport::CallError;
 use crate::concern::Concern;
 use crate::engine::Epoch;
 
@@ -190,17 +191,19 @@ impl Context {
 
         let is_closed = self.keys.borrow().presented().is_none();
         let key_code = if is_closed { "sync_closed" } else { "second_key_unfit" };
-        add(degraded, key_code, self.key_problem(), "give both nodes the same key");
+        let key_advice = self.keys.borrow().advice();
+        add(degraded, key_code, self.key_problem(), key_advice);
         let disconnected = (status.paired && !status.connected && !is_closed).then(|| {
             let reason = status.last_error.as_deref().unwrap_or("waiting for it");
             format!("the peer is not connected: {reason}")
         });
-        add(
-            degraded,
-            "peer_disconnected",
-            disconnected,
-            "check that the peer runs, and the path to its sync port",
-        );
+        let advice = match &status.last_error {
+            Some(error) if error.contains(&CallError::KeyMismatch.to_string()) => {
+                "give both nodes the same key; until then both may be Primary, and alarms may arrive twice"
+            }
+            _ => "check that the peer runs, and the path to its sync port",
+        };
+        add(degraded, "peer_disconnected", disconnected, advice);
         let stalled = (condition.backlog_stalled && status.backlog > 0)
             .then(|| format!("{} changes exist only on this node", status.backlog));
         add(degraded, "backlog_climbing", stalled, "keep this node's disk until the peer has caught up");

@@ -1,5 +1,6 @@
 //! The node as a whole: real files, sockets and PostgreSQL, and no Docker.
 
+mod advice;
 mod alarms;
 mod apply;
 mod cache;

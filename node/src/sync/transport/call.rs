@@ -119,7 +119,13 @@ impl Outbox {
 
 impl CallError {
     pub(super) fn lost(what: &str, error: &(dyn Error + 'static)) -> Self {
-        Self::Lost(format!("{what}: {}", crate::text::root_cause(error)))
+        Self::lost_by(what, &crate::text::root_cause(error))
+    }
+
+    /// rustls words a socket that closed under it for programmers, and h2 passes on only those words.
+    fn lost_by(what: &str, cause: &str) -> Self {
+        let cause = if cause.contains("close_notify") { "the peer closed it" } else { cause };
+        Self::Lost(format!("{what}: {cause}"))
     }
 }
 
@@ -128,7 +134,7 @@ impl From<Status> for CallError {
         match status.code() {
             Code::PermissionDenied => Self::KeyMismatch,
             _ if status.source().is_some() => Self::lost("the connection broke", &status),
-            _ => Self::Lost(format!("the connection broke: {}", status.message())),
+            _ => Self::lost_by("the connection broke", status.message()),
         }
     }
 }

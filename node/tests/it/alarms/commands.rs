@@ -147,6 +147,9 @@ async fn dead_letters_are_handled_from_the_standby() {
     let Finished { stdout: listed, .. } = standby.command(&["dead", "list", "--error", "such"]).await;
     assert!(listed.lines().count() == 3 && listed.contains(&id) && !listed.contains('\u{1b}'), "{listed}");
     assert_eq!(json_of(standby, &["dead", "show", &id]).await["payload_json"], event_json("fan"));
+    assert_eq!(json_of(standby, &["dead", "show", &id[..40]]).await["id"], id);
+    standby.command(&["dead", "show", &id[..2]]).await.assert_refused(&["several ids"]);
+    standby.command(&["dead", "show", "1"]).await.assert_refused(&["no dead letter has"]);
     assert_eq!(json_of(standby, &["dead", "export", "dead.jsonl"]).await, json!({ "exported": 2 }));
     standby.command(&["dead", "export", "dead.jsonl"]).await.assert_refused(&["dead.jsonl", "exists"]);
 
@@ -169,7 +172,11 @@ async fn a_discard_that_names_nothing_in_particular_removes_nothing() {
         let response = machine.post(&format!("/v1/dead/discard{query}"), "").await;
         assert_eq!(refusal(response).await, (400, "invalid_filter".into()), "{query}");
     }
-    assert_eq!(machine.command(&["dead", "discard"]).await.code, Some(2));
+    let usage = machine.command(&["dead", "discard"]).await;
+    assert!(usage.code == Some(2) && usage.stderr.contains("--all"), "{usage:#?}");
+    for verb in ["retry", "discard"] {
+        machine.command(&["dead", verb, "--error", "typo"]).await.assert_refused(&["no dead letter matches"]);
+    }
     machine.command(&["dead", "discard", "typo"]).await.assert_refused(&["no dead letter matches"]);
     assert_eq!(machine.node().status().alarms.dead, 1);
 }
@@ -206,6 +213,7 @@ async fn status_on_the_standby_says_who_delivers_since_when_not_and_why() {
     let stuck = pair.second.command(&["status"]).await;
     assert_eq!(stuck.code, Some(1));
     for words in [
+        "the pair is degraded",
         "STOPPED since",
         "site-a-1 tries again",
         "HTTP 503",

@@ -102,7 +102,7 @@ async fn only_400_413_and_422_refuse_a_batch() {
 
         assert_eq!(matches!(failure, Failure::Refused(_)), [400, 413, 422].contains(&status), "{status}");
         assert!(
-            failure.to_string().starts_with(&format!("HTTP {status}"))
+            failure.to_string().contains(&format!("HTTP {status}"))
                 && failure.to_string().ends_with("because")
         );
     }
@@ -180,7 +180,7 @@ async fn the_historians_words_come_back_short_on_one_line_and_without_the_key() 
     let reason = over_http(&http_reply(401, &words)).await.0.unwrap_err().to_string();
 
     assert!(
-        reason.starts_with("HTTP 401 Unauthorized: bad key [api_key]  [2Jxx") && reason.len() == 500,
+        reason.contains(": HTTP 401 Unauthorized: bad key [api_key]  [2Jxx") && reason.len() == 500,
         "{reason}"
     );
 }
