@@ -31,9 +31,13 @@ enum Command {
     /// List the checks and what each promises
     List,
     /// Say what a check promises, how it finds out, and how its control shows that it can fail
-    Explain { name: String },
-    /// Check a run's folder against its manifest. Exits 0 if it is intact, 1 if not
+    Explain {
+        /// A name from `list`
+        name: String,
+    },
+    /// Check a run's folder against its manifest. Exits 0 if it is intact, 1 if not, 2 if it has none
     Verify {
+        /// The folder that holds report.json
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },

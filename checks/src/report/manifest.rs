@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
 use super::folder::EVIDENCE;
-use super::{HTML_FILE, JSON_FILE, JUNIT_FILE};
+use super::{HTML_FILE, JSON_FILE, JUNIT_FILE, Report};
 use crate::verdict::printable;
 
 const FILE: &str = "manifest.sha256";
@@ -101,6 +101,8 @@ pub struct Verification {
     pub problems: Vec<String>,
     pub digest: String,
     files: usize,
+    /// The digest cannot cover the page that shows it, so the reader is given the page's claims to compare.
+    report: Option<Report>,
 }
 
 pub fn verify(folder: &Path) -> Result<Verification> {
@@ -125,17 +127,27 @@ pub fn verify(folder: &Path) -> Result<Verification> {
         problems: names.into_iter().filter_map(problem).collect(),
         digest: found.digest(),
         files: listed.len(),
+        report: fs::read(folder.join(JSON_FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok()),
     })
 }
 
 impl fmt::Display for Verification {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { problems, digest, files } = self;
+        let Self { problems, digest, files, report } = self;
         if problems.is_empty() {
-            return writeln!(
+            writeln!(formatter, "Intact: {files} files match the manifest.\nEvidence digest: {digest}")?;
+            let Some(report) = report else {
+                return writeln!(formatter, "This gate cannot read the verdict in {JSON_FILE}.");
+            };
+            let (word, sentence) = report.headline();
+            writeln!(
                 formatter,
-                "Intact: {files} files match the manifest.\nEvidence digest: {digest}"
-            );
+                "The signed page must say the same as this:\n{word}: {}",
+                printable(&sentence)
+            )?;
+            return report.inputs.iter().try_for_each(|input| {
+                writeln!(formatter, "{}", printable(&format!("{}  {}", input.sha256, input.name)))
+            });
         }
         problems.iter().try_for_each(|problem| writeln!(formatter, "{}", printable(problem)))?;
         writeln!(formatter, "ALTERED: this is not what the gate wrote.")

@@ -28,9 +28,11 @@ pub const JUNIT_FILE: &str = "junit.xml";
 pub const HTML_FILE: &str = "report.html";
 
 /// What no run can show, whatever it is given.
-const BEYOND_THE_RIG: [&str; 3] = [
+const BEYOND_THE_RIG: [&str; 4] = [
     "The plant's hosts, disks, network, clocks, secrets and certificates, its central SQL and its historian. Run \
      `localdb-node preflight` there.",
+    "That your historian drops repeats by their id. Delivery is at least once: a failover or a partition sends \
+     some alarms twice.",
     "Your apply command, and the server that reads the artifact.",
     "Loss of power: a kill ends the process, not the machine.",
 ];
@@ -201,7 +203,10 @@ impl Report {
         };
         let checks = self.checks.iter().filter(|check| check.trial.is_some()).count();
         let controls = self.checks.iter().filter(|check| check.control.trial.is_some()).count();
-        let counts = format!("checks passed: {checks}; controls passed: {controls}");
+        let counts = match controls {
+            0 => format!("checks passed: {checks}; controls not run"),
+            _ => format!("checks passed: {checks}; controls passed: {controls}"),
+        };
         match self.verdict {
             Decision::Accepted => ("ACCEPTED", counts),
             Decision::Partial => (

@@ -141,6 +141,16 @@ fn verify_names_what_was_changed_removed_or_added() {
 }
 
 #[test]
+fn verify_gives_the_true_verdict_though_page_and_manifest_were_both_rewritten() {
+    let folder = published();
+    let forge = |_: &_| Ok(fs::write(folder.path().join(HTML_FILE), "ACCEPTED")?);
+    manifest::seal(folder.path(), forge).unwrap();
+
+    let said = manifest::verify(folder.path()).unwrap().to_string();
+    assert!(said.contains("REJECTED: failed") && !said.contains("ACCEPTED"), "{said}");
+}
+
+#[test]
 fn a_trial_that_outlives_its_run_adds_nothing_to_the_sealed_folder() {
     let folder = published();
     assert!(manifest::unless_sealed(&folder.path().join("evidence/late"), || ()).is_none());
