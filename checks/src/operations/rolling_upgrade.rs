@@ -66,7 +66,7 @@ impl Check for RollingUpgrade {
             let mut accepted_meanwhile = Vec::new();
             for node in [&standby, &primary] {
                 let before = accepted.borrow().len();
-                upgrade(rig, node, &build).await?;
+                upgrade(rig, node, &build, &accepted).await?;
                 accepted_meanwhile.push(accepted.borrow().len() - before);
             }
             upgraded.set(true);
@@ -107,9 +107,13 @@ impl Check for RollingUpgrade {
     }
 }
 
-async fn upgrade(rig: &Rig, node: &Node, build: &NodeSource) -> Result<()> {
+async fn upgrade(rig: &Rig, node: &Node, build: &NodeSource, accepted: &RefCell<Vec<String>>) -> Result<()> {
     node.stop().await?;
+    let before = accepted.borrow().len();
     node.switch_to(build).await?;
+    // A send to a container that has just gone can hang for longer than a whole upgrade takes.
+    let count = || std::future::ready(Ok(accepted.borrow().len()));
+    wait_until("the other node takes an alarm meanwhile", PATIENCE, count, |&count| count > before).await?;
     node.start().await?;
     rig.primary_and_standby().await.map(drop)
 }
