@@ -209,3 +209,67 @@ fn decode_digest(digest: proto::audit_answer::Table) -> Result<TableDigest, Malf
 fn decode_hash(bytes: &[u8]) -> Result<[u8; 32], Malformed> {
     bytes.try_into().map_err(|_| Malformed("a digest is not 32 bytes long"))
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message as _;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn conversation() -> Vec<Message> {
+        let vector = |hlc| (1..4).map(|epoch| Stamp { hlc, epoch: Epoch(epoch) }).collect::<Vector>();
+        let columns = vec![Column { name: "tag".into(), affinity: Affinity::Text }];
+        let table = TableSchema { name: "tags".into(), key: vec!["tag".into()], columns };
+        let schema = Schema { tables: vec![table] };
+        let header = RoundHeader {
+            id: 1,
+            sender: Epoch(1),
+            receiver: Epoch(2),
+            schema: schema.digest(),
+            base: Some(vector(5)),
+            seen: vector(9),
+            entries: 1,
+            bytes: 3,
+            checksum: 7,
+        };
+        let digest = TableDigest { table: "tags".into(), rows: 1, sha256: [7; 32] };
+        vec![
+            Message::Schema(schema),
+            Message::Pull(Pull { request: Request { seen: vector(7), witness: None }, resume: None }),
+            Message::RoundHeader { header, offset: 0 },
+            Message::Frame("row".into()),
+            Message::AuditQuestion { id: 1, seen: Vector::default() },
+            Message::AuditAnswer { id: 1, digest: Some(vec![digest]) },
+        ]
+    }
+
+    fn decode(codec: &mut Codec, bytes: &[u8]) -> anyhow::Result<Message> {
+        Ok(codec.decode(Envelope::decode(bytes)?)?)
+    }
+
+    #[test]
+    fn a_garbled_envelope_is_an_error_or_a_message_that_can_be_sent_again() {
+        let (mut dice, mut errors) = (StdRng::seed_from_u64(1), 0);
+        for _ in 0..2000 {
+            let (mut sender, mut receiver) = (Codec::default(), Codec::default());
+            for message in conversation() {
+                let mut bytes = sender.encode(message.clone()).encode_to_vec();
+                let mut misled = Codec { previous: receiver.previous.clone() };
+                assert_eq!(decode(&mut receiver, &bytes).unwrap(), message);
+
+                let place = dice.random_range(0..bytes.len());
+                bytes[place] = dice.random();
+                match decode(&mut misled, &bytes) {
+                    Ok(read) => {
+                        let again = Codec::default().encode(read.clone());
+                        assert_eq!(Codec::default().decode(again).unwrap(), read);
+                    }
+                    Err(_) => errors += 1,
+                }
+            }
+        }
+        assert!(errors > 1000, "only {errors} were refused");
+    }
+}
