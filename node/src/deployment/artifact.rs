@@ -116,8 +116,17 @@ impl Spool {
         Ok(self.finish())
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Of the bytes so far.
+    pub fn sha256(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
+    }
+
     pub fn finish(self) -> Artifact {
-        Artifact { file: Arc::new(self.file), bytes: self.bytes, sha256: hex::encode(self.hash.finalize()) }
+        Artifact { sha256: self.sha256(), file: Arc::new(self.file), bytes: self.bytes }
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -151,11 +160,15 @@ fn within_limit(bytes: u64) -> io::Result<()> {
 /// A full disk must not keep a site from booting, so where room is short the file lives in memory.
 #[cfg(target_os = "linux")]
 fn scratch_file(folder: &Path, bytes: u64) -> io::Result<File> {
-    use rustix::fs::{MemfdFlags, memfd_create, statvfs};
+    use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create, statvfs};
+    use rustix::io::Errno;
 
     let has_room = statvfs(folder).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 4 > bytes);
+    // The free space says nothing of a quota.
+    let is_within_quota =
+        |file: &File| fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes) != Err(Errno::DQUOT);
     match has_room.then(|| tempfile::tempfile_in(folder)) {
-        Some(Ok(file)) => Ok(file),
+        Some(Ok(file)) if is_within_quota(&file) => Ok(file),
         _ => Ok(memfd_create("localdb-artifact", MemfdFlags::CLOEXEC)?.into()),
     }
 }

@@ -12,9 +12,7 @@ pub mod cache;
 mod central;
 mod keeper;
 mod options;
-mod retry;
 mod status;
-mod upkeep;
 
 use serde::Serialize;
 use tokio::sync::watch;

@@ -3,9 +3,16 @@
 use futures::future::join_all;
 use localdb_node::deployment::{CENTRAL_SCHEMA, CHUNK_BYTES, Central, CentralUrl};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use tokio::net::TcpListener;
 use tokio_postgres::AsyncMessage;
 
-use crate::harness::{CLUSTER, Machine, PATIENCE, Postgres, artifact, random_bytes, silent_address};
+use crate::harness::{
+    CLUSTER, Machine, PATIENCE, Postgres, artifact, random_bytes, silent_address, unused_address,
+};
+
+async fn connect(url: &str) -> anyhow::Result<Central> {
+    Central::connect(&CentralUrl::parse(url, |file| file.into()).unwrap(), CLUSTER).await
+}
 
 #[tokio::test]
 async fn generations_rise_from_the_clock_and_past_any_that_exists() {
@@ -76,7 +83,9 @@ async fn sslmode_means_what_it_means_to_psql() {
 
     for (host, options, expected) in [
         ("sql", "sslmode=disable", Some(false)),
+        ("sql", "sslmode=allow", Some(false)),
         ("sql", "", Some(true)),
+        ("sql", "sslmode=prefer&sslrootcert=their-ca.pem", None),
         ("sql", "sslmode=require", Some(true)),
         ("sql", "sslmode=require&sslrootcert=their-ca.pem", None),
         ("other", "sslmode=verify-ca&sslrootcert=our%20ca.pem", Some(true)),
@@ -106,7 +115,67 @@ async fn a_silent_first_host_is_passed_over() {
     let (central, (silent, _listener)) = (Postgres::new().await, silent_address().await);
     let url = format!("postgres://central@{silent},{}/postgres", central.address);
 
-    Central::connect(&CentralUrl::parse(&url, |file| file.into()).unwrap(), CLUSTER).await.unwrap();
+    connect(&url).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_first_host_that_accepts_and_then_hangs_is_passed_over() {
+    let (central, hung) = (Postgres::new().await, TcpListener::bind(unused_address()).await.unwrap());
+
+    connect(&format!("postgres://central@{},{}/postgres", hung.local_addr().unwrap(), central.address))
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn each_host_is_tried_with_all_the_options_of_the_url() {
+    let mut central = Postgres::new().await;
+    central.execute("CREATE ROLE node LOGIN SUPERUSER PASSWORD 'p@ss'").await;
+    central.execute("CREATE SCHEMA elsewhere; ALTER TABLE deployment SET SCHEMA elsewhere").await;
+    central.restart_admitting("host all node all scram-sha-256").await;
+    let url = format!("postgres://node:p%40ss@{},{}/postgres", unused_address(), central.address);
+
+    connect(&format!("{url}?options=-csearch_path%3Delsewhere")).await.unwrap().list(1).await.unwrap();
+    for refused in ["target_session_attrs=read-only", "channel_binding=require", "password=wrong"] {
+        assert!(connect(&format!("{url}?{refused}")).await.is_err(), "{refused}");
+    }
+}
+
+#[tokio::test]
+async fn prefer_and_allow_try_the_other_way_when_the_server_turns_one_away() {
+    let (mut central, certified) = (Postgres::new().await, rcgen::generate_simple_self_signed([]).unwrap());
+    central.restart_with_tls(&certified.cert.pem(), &certified.signing_key.serialize_pem()).await;
+    central.execute("CREATE ROLE plain LOGIN; CREATE ROLE encrypted LOGIN; CREATE ROLE ldap LOGIN").await;
+    let lines = format!(
+        "hostssl all encrypted all trust
+         hostssl all ldap all ldap ldapurl=\"ldap://{}/dc=plant\"
+         hostnossl all plain,ldap all trust",
+        unused_address()
+    );
+    central.restart_admitting(&lines).await;
+
+    for (user, mode, connects) in [
+        ("plain", "prefer", true),
+        ("plain", "require", false),
+        ("encrypted", "allow", true),
+        ("encrypted", "disable", false),
+        ("ldap:password", "disable", true),
+        ("ldap:password", "prefer", false),
+    ] {
+        let url = format!("postgres://{user}@{}/postgres?sslmode={mode}", central.address);
+        assert_eq!(connect(&url).await.is_ok(), connects, "{user} with {mode}");
+    }
+}
+
+#[tokio::test]
+async fn prefer_goes_on_in_plain_text_when_the_server_has_no_tls_that_the_node_speaks() {
+    let (mut central, certified) = (Postgres::new().await, rcgen::generate_simple_self_signed([]).unwrap());
+    central.execute("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'").await;
+    central.execute("ALTER SYSTEM SET ssl_ciphers = 'ECDHE-ECDSA-AES128-SHA'").await;
+    central.restart_with_tls(&certified.cert.pem(), &certified.signing_key.serialize_pem()).await;
+
+    connect(&central.url()).await.unwrap();
+    assert!(connect(&format!("{}?sslmode=require", central.url())).await.is_err());
 }
 
 #[tokio::test]

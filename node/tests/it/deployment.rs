@@ -181,34 +181,6 @@ async fn an_empty_central_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_slow_download_does_not_hold_up_a_boot_from_the_cache() {
-    let central = Postgres::new().await;
-    let first = central.publish(b"first").await;
-    let mut machine = Machine::with_central("a", &central);
-    machine.start().await.wait_until_cached(&[first]).await;
-    machine.stop().await;
-    let second = central.publish(b"second").await;
-    let hold_downloads = "
-        CREATE FUNCTION held(artifact bytea) RETURNS bytea LANGUAGE plpgsql AS $$ BEGIN
-            IF current_query() LIKE '%substring%' THEN PERFORM pg_advisory_xact_lock_shared(7); END IF;
-            RETURN artifact;
-        END $$;
-        ALTER TABLE deployment RENAME TO stored;
-        CREATE VIEW deployment AS SELECT cluster_id, generation, deployment_id, revision_hash,
-            held(artifact) AS artifact, activated_at FROM stored;
-        SELECT pg_advisory_lock(7)";
-    let holder = central.client().await;
-    holder.batch_execute(hold_downloads).await.unwrap();
-
-    let booted = machine.start().await.wait_for_state(DeploymentState::RunningFromCache).await;
-    assert_eq!(booted.generation, Some(first));
-    assert!(!booted.last_error.unwrap_or_default().contains("cannot fetch"), "it waited for the download");
-
-    drop(holder);
-    machine.wait_until_cached(&[second, first]).await;
-}
-
-#[tokio::test]
 async fn a_read_replica_that_lags_drops_no_generation() {
     let central = Postgres::new().await;
     let pose_as_replica = "

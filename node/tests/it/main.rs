@@ -8,6 +8,7 @@ mod central;
 mod commands;
 mod config;
 mod deployment;
+mod download;
 mod failure;
 mod gate;
 mod harness;

@@ -1,46 +1,39 @@
 //! A connection to central SQL. Every call has a deadline, because a dead link often says nothing.
 //! The server is given deadlines too: it does not notice that a client has left while it waits for a lock.
 
+mod connect;
+mod download;
 mod options;
+mod tls;
 mod url;
 mod watch;
 
-use std::io::Write;
-use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_postgres::{Client, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::url::CentralUrl;
 pub(super) use self::watch::{Answer, watch};
-use super::artifact::Spool;
-use super::{Artifact, Deployment, blocking};
+use super::{Artifact, Deployment};
 
 /// What central's database needs. Running it again changes nothing.
 pub const CENTRAL_SCHEMA: &str = include_str!("../../../../docker/central/schema.sql");
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
-/// A row arrives only whole, so the first slice and its deadline set the slowest link that works.
-const FIRST_SLICE_BYTES: i32 = 64 * 1024;
-const MAX_SLICE_BYTES: i32 = 1024 * 1024;
 const SLICE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The server writes the whole artifact only after the last slice, and may wait for another publisher first.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Ends on the server, just before we give up, whatever we would leave behind: a query, a transaction, a dead link.
-const SESSION_DEADLINES: &str =
-    "SET statement_timeout = '4500ms'; SET idle_in_transaction_session_timeout = '60s';
-    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3";
 /// Cut short here too, for a table that lacks the schema's check. The driver would buffer any length.
 const DEPLOYMENT_COLUMNS: &str = "generation, left(deployment_id, 1024), left(revision_hash, 1024)";
 
@@ -63,26 +56,6 @@ pub struct Central {
 }
 
 impl Central {
-    pub async fn connect(url: &CentralUrl, cluster_id: &str) -> anyhow::Result<Self> {
-        let (client, mut connection) = within(url.connect_deadline(), url.driver.connect(url.tls()?)).await?;
-        let news = Arc::new(Notify::new());
-        let (signal, cluster) = (news.clone(), cluster_id.to_owned());
-        let task = tokio::spawn(async move {
-            while let Some(Ok(message)) =
-                std::future::poll_fn(|context| connection.poll_message(context)).await
-            {
-                if matches!(message, AsyncMessage::Notification(notice) if notice.payload() == cluster) {
-                    signal.notify_one();
-                }
-            }
-            signal.notify_one();
-        });
-        let central =
-            Self { client, cluster_id: cluster_id.into(), news, _connection: AbortOnDropHandle::new(task) };
-        central.execute(SESSION_DEADLINES).await?;
-        Ok(central)
-    }
-
     /// The cluster's activations, newest first.
     pub async fn list(&self, limit: u32) -> anyhow::Result<Vec<Activation>> {
         let select = &format!(
@@ -111,40 +84,6 @@ impl Central {
         Ok(within(QUERY_TIMEOUT, self.client.query_one("SELECT pg_is_in_recovery()", &[]))
             .await?
             .try_get(0)?)
-    }
-
-    /// Downloads an artifact slice by slice, from one snapshot, into a temporary file in `folder`.
-    pub(super) async fn fetch(&self, generation: i64, folder: &Path) -> anyhow::Result<Artifact> {
-        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
-        let select =
-            "SELECT octet_length(artifact) FROM deployment WHERE cluster_id = $1 AND generation = $2";
-        let row =
-            within(QUERY_TIMEOUT, self.client.query_opt(select, &[&self.cluster_id, &generation])).await?;
-        let bytes: i32 = row.context("central no longer has it")?.try_get(0)?;
-
-        let mut spool = Spool::new(folder, bytes.try_into()?)?;
-        let select = "SELECT substring(artifact FROM $3::int FOR $4::int)
-                      FROM deployment WHERE cluster_id = $1 AND generation = $2";
-        let select = within(QUERY_TIMEOUT, self.client.prepare(select)).await?;
-        self.execute("SET LOCAL statement_timeout = '29s'").await?;
-        let (mut start, mut length) = (1, FIRST_SLICE_BYTES);
-        while start <= bytes {
-            let asked = Instant::now();
-            let slice = async {
-                self.client.query_one(&select, &[&self.cluster_id, &generation, &start, &length]).await
-            };
-            let row = within(SLICE_TIMEOUT, slice).await?;
-            (start, length) = (start + length, next_slice_bytes(length, asked.elapsed()));
-            spool = blocking(move || {
-                spool.write_all(row.try_get(0)?)?;
-                anyhow::Ok(spool)
-            })
-            .await?;
-        }
-        self.execute("COMMIT").await?;
-        let artifact = spool.finish();
-        ensure!(artifact.bytes() == bytes as u64, "central sent {} of {bytes} bytes", artifact.bytes());
-        Ok(artifact)
     }
 
     /// Activates an artifact, and returns the generation that central gave it.
@@ -184,16 +123,6 @@ impl Central {
     }
 }
 
-/// Keeps a slice to a small part of its deadline, so that the link may slow down several times over.
-fn next_slice_bytes(bytes: i32, took: Duration) -> i32 {
-    let next = match took.as_secs() {
-        0..2 => bytes * 2,
-        2..8 => bytes,
-        _ => bytes / 2,
-    };
-    next.clamp(FIRST_SLICE_BYTES, MAX_SLICE_BYTES)
-}
-
 const COPY_END: &[u8] = &(-1i16).to_be_bytes();
 
 /// PostgreSQL's binary COPY format, from its signature up to the first byte of the row's last column.
@@ -220,9 +149,15 @@ async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> anyhow::Result<T> {
-    let answer =
-        tokio::time::timeout(limit, call).await.map_err(|_| anyhow!("no answer within {limit:?}"))?;
-    answer.map_err(|error| match error.as_db_error() {
+    in_time(limit, call).await?.map_err(worded)
+}
+
+async fn in_time<T>(limit: Duration, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    tokio::time::timeout(limit, work).await.map_err(|_| anyhow!("no answer within {limit:?}"))
+}
+
+fn worded(error: tokio_postgres::Error) -> anyhow::Error {
+    match error.as_db_error() {
         Some(refusal) if *refusal.code() == SqlState::UNDEFINED_TABLE => {
             anyhow!(
                 "it has no `deployment` table; `localdb-node deploy schema` prints the SQL that creates it"
@@ -233,26 +168,5 @@ async fn within<T>(
         }
         Some(refusal) => anyhow!("{}", refusal.message()),
         None => error.into(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slices_grow_on_a_fast_link_and_stay_within_their_deadline_on_a_slow_one() {
-        let settled_at = |bits_per_second: f64| {
-            (0..20).fold(FIRST_SLICE_BYTES, |bytes, _| {
-                let took = Duration::from_secs_f64(f64::from(bytes) * 8.0 / bits_per_second);
-                assert!(took < SLICE_TIMEOUT, "{bytes} bytes at {bits_per_second} bit/s");
-                next_slice_bytes(bytes, took)
-            })
-        };
-        assert_eq!(
-            [20e3, 256e3, 100e6].map(settled_at),
-            [FIRST_SLICE_BYTES, FIRST_SLICE_BYTES, MAX_SLICE_BYTES]
-        );
-        assert_eq!(next_slice_bytes(MAX_SLICE_BYTES, SLICE_TIMEOUT / 2), MAX_SLICE_BYTES / 2);
     }
 }

@@ -4,24 +4,15 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres::config::{ChannelBinding, SslMode};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::options;
+use super::tls::{Check, Trust};
 
-/// For each address, unless the URL has `connect_timeout`. Without one, the driver never passes over a silent address.
+/// For each address, unless the URL has `connect_timeout`.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(3);
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MALFORMED: &str = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, with special \
                          characters in the password percent-encoded and no unknown option";
 
@@ -29,19 +20,9 @@ const MALFORMED: &str = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE?ss
 #[derive(Clone)]
 pub struct CentralUrl {
     pub(super) driver: tokio_postgres::Config,
-    check: Check,
-    /// `None`: the system's roots.
-    root_file: Option<PathBuf>,
-}
-
-/// How much of the server's certificate is checked.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Check {
-    Nothing,
-    /// Only that the server holds its key, which channel binding depends on.
-    Possession,
-    Issuer,
-    IssuerAndName,
+    /// The modes in which to try each address, in turn.
+    pub(super) modes: &'static [SslMode],
+    pub(super) trust: Trust,
 }
 
 impl fmt::Debug for CentralUrl {
@@ -64,6 +45,12 @@ impl CentralUrl {
         if driver.get_hosts().is_empty() {
             return Err(MALFORMED.into());
         }
+        let hosts = driver.get_hosts().len();
+        if ![0, 1, hosts].contains(&driver.get_ports().len())
+            || ![0, hosts].contains(&driver.get_hostaddrs().len())
+        {
+            return Err("give one port, or one for each host, and no hostaddr, or one for each host".into());
+        }
         driver.connect_timeout(driver.get_connect_timeout().copied().unwrap_or(ADDRESS_TIMEOUT));
         let binds = driver.get_channel_binding() == ChannelBinding::Require;
         let unasked = match root.as_deref() {
@@ -78,119 +65,29 @@ impl CentralUrl {
             SslMode::Disable => Some("disable"),
             _ => None,
         };
-        let (mode, check) = match mode.as_deref().or(left_in) {
-            Some("disable") => (SslMode::Disable, Check::Nothing),
-            None if unasked == Check::IssuerAndName => (SslMode::Require, unasked),
-            None | Some("allow" | "prefer") => (SslMode::Prefer, unasked),
-            Some("require") => (SslMode::Require, unasked),
-            Some("verify-ca") if root.is_some() => (SslMode::Require, unasked),
+        let (modes, check): (&[_], _) = match mode.as_deref().or(left_in) {
+            Some("disable") => (&[SslMode::Disable], Check::Nothing),
+            Some("allow") => (&[SslMode::Disable, SslMode::Require], unasked),
+            None if unasked == Check::IssuerAndName => (&[SslMode::Require], unasked),
+            None | Some("prefer") if unasked == Check::Nothing => {
+                (&[SslMode::Prefer, SslMode::Disable], unasked)
+            }
+            // `psql` would go on in plain text, and so hide a certificate that failed the check.
+            None | Some("prefer") => (&[SslMode::Prefer], unasked),
+            Some("require") => (&[SslMode::Require], unasked),
+            Some("verify-ca") if root.is_some() => (&[SslMode::Require], unasked),
             Some("verify-ca") => return Err("sslmode verify-ca needs sslrootcert".into()),
-            Some("verify-full") => (SslMode::Require, Check::IssuerAndName),
+            Some("verify-full") => (&[SslMode::Require], Check::IssuerAndName),
             Some(_) => {
                 return Err(
                     "sslmode is one of disable, allow, prefer, require, verify-ca and verify-full".into()
                 );
             }
         };
-        driver.ssl_mode(mode);
         if driver.get_application_name().is_none() {
             driver.application_name("localdb-node");
         }
-        Ok(Self { driver, check, root_file: root.as_deref().filter(|root| *root != "system").map(resolve) })
-    }
-
-    /// Time to pass over every host, and then to log in.
-    pub(super) fn connect_deadline(&self) -> Duration {
-        let each = self.driver.get_connect_timeout().copied().unwrap_or_default();
-        each.saturating_mul(self.driver.get_hosts().len() as u32).saturating_add(LOGIN_TIMEOUT)
-    }
-
-    /// Reads the root certificates, so that replaced ones take effect at the next connection.
-    pub(super) fn tls(&self) -> anyhow::Result<MakeRustlsConnect> {
-        let provider = crate::crypto::provider();
-        let mut roots = RootCertStore::empty();
-        if matches!(self.check, Check::Issuer | Check::IssuerAndName) {
-            roots.add_parsable_certificates(match &self.root_file {
-                Some(path) => crate::crypto::read_certificates(path)
-                    .with_context(|| format!("cannot read sslrootcert {}", path.display()))?,
-                None => rustls_native_certs::load_native_certs().certs,
-            });
-            ensure!(!roots.is_empty(), "there is no root certificate to check it against; see sslrootcert");
-        }
-        let verifier =
-            Verifier { check: self.check, roots, algorithms: provider.signature_verification_algorithms };
-        let mut config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(MakeRustlsConnect::new(config))
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    check: Check,
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
-        name: &ServerName,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if matches!(self.check, Check::Issuer | Check::IssuerAndName) {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.check == Check::IssuerAndName {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.unless_unchecked(|| verify_tls12_signature(message, certificate, signature, &self.algorithms))
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.unless_unchecked(|| verify_tls13_signature(message, certificate, signature, &self.algorithms))
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-}
-
-impl Verifier {
-    /// A signature by an unchecked certificate proves nothing, and parsing would refuse the X.509 version 1
-    /// certificates that many servers have.
-    fn unless_unchecked(
-        &self,
-        verify: impl FnOnce() -> Result<HandshakeSignatureValid, rustls::Error>,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        if self.check == Check::Nothing { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
+        let root_file = root.as_deref().filter(|root| *root != "system").map(resolve);
+        Ok(Self { driver, modes, trust: Trust { check, root_file } })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -15,7 +15,8 @@ use super::unused_address;
 pub struct Link {
     pub address: SocketAddr,
     silent: watch::Sender<bool>,
-    allowance: Arc<AtomicU64>,
+    /// The bytes that a new connection may carry from the caller, and to it.
+    allowance: Arc<Mutex<[u64; 2]>>,
     cuts: watch::Sender<()>,
     _task: AbortOnDropHandle<()>,
 }
@@ -25,7 +26,7 @@ impl Link {
         let address = unused_address();
         let listener = TcpListener::bind(address).await.unwrap();
         let (silent, watcher) = watch::channel(false);
-        let (allowance, cuts) = (Arc::new(AtomicU64::new(u64::MAX)), watch::Sender::new(()));
+        let (allowance, cuts) = (Arc::new(Mutex::new([u64::MAX; 2])), watch::Sender::new(()));
         let (allowed, cutter) = (allowance.clone(), cuts.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -34,7 +35,7 @@ impl Link {
                     near,
                     target,
                     watcher.clone(),
-                    allowed.load(Ordering::Relaxed),
+                    *allowed.lock(),
                     cutter.subscribe(),
                 ));
             }
@@ -49,8 +50,13 @@ impl Link {
 
     /// Ends the open connections. Each new one ends once the caller has sent this much.
     pub fn end_connections_after(&self, bytes: u64) {
-        self.allowance.store(bytes, Ordering::Relaxed);
+        self.allowance.lock()[0] = bytes;
         self.cuts.send_replace(());
+    }
+
+    /// Each new connection ends once the caller has been sent this much.
+    pub fn end_replies_after(&self, bytes: u64) {
+        self.allowance.lock()[1] = bytes;
     }
 
     pub fn heal(&self) {
@@ -62,12 +68,12 @@ async fn forward(
     mut near: TcpStream,
     target: SocketAddr,
     mut silent: watch::Receiver<bool>,
-    allowance: u64,
+    [outward, inward]: [u64; 2],
     mut cut: watch::Receiver<()>,
 ) {
     let Ok(mut far) = TcpStream::connect(target).await else { return };
-    let ((from_near, mut to_near), (mut from_far, mut to_far)) = (near.split(), far.split());
-    let mut from_near = from_near.take(allowance);
+    let ((from_near, mut to_near), (from_far, mut to_far)) = (near.split(), far.split());
+    let (mut from_near, mut from_far) = (from_near.take(outward), from_far.take(inward));
     tokio::select! {
         biased;
         _ = silent.wait_for(|silent| *silent) => {}

@@ -38,6 +38,13 @@ impl Postgres {
         self.start().await;
     }
 
+    /// Admits only those that these lines of `pg_hba.conf` name.
+    pub async fn restart_admitting(&mut self, lines: &str) {
+        self.server.write_file("pg_hba.conf", lines).unwrap();
+        self.stop();
+        self.start().await;
+    }
+
     pub fn url(&self) -> String {
         self.server.url()
     }
