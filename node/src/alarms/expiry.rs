@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use rusqlite::types::Value;
 use tokio::time::sleep;
 
@@ -16,6 +18,20 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60 * 60);
 const TICK: Duration = Duration::from_secs(5);
 const MIN_TICK: Duration = Duration::from_secs(1);
 const ROWS_PER_COMMIT: usize = 2000;
+/// A date further ahead than this comes from a wrong clock, then or now.
+const MAX_LEAD: Duration = Duration::from_hours(24);
+
+/// When each table was found to hold dates far ahead, and the latest of them.
+///
+/// Such a date says nothing of a row's age, so that runs from the sighting. The rows can be neither removed nor
+/// dated afresh at once, because it may be the present clock that is wrong.
+#[derive(Default)]
+pub(super) struct Sightings {
+    ledger: Sighting,
+    dead: Sighting,
+}
+
+type Sighting = Mutex<Option<(Timestamp, String)>>;
 
 impl AlarmSink {
     /// Expires old ledger entries and, where a retention is set, old dead letters.
@@ -55,12 +71,17 @@ impl AlarmSink {
     }
 
     fn expire_ledger(&self) -> Result<()> {
+        let latest = "SELECT coalesce(max(delivered_at_utc), '') FROM alarm_sf_delivered";
+        let [cutoff, from, to] =
+            self.expired_dates(latest, LEDGER_RETENTION, &self.shared.sightings.ledger)?;
         let old = format!(
-            "SELECT id FROM alarm_sf_delivered WHERE id > ? AND delivered_at_utc < ? ORDER BY id LIMIT {ROWS_PER_COMMIT}"
+            "SELECT id FROM alarm_sf_delivered
+             WHERE id > ? AND (delivered_at_utc < ? OR delivered_at_utc BETWEEN ? AND ?)
+             ORDER BY id LIMIT {ROWS_PER_COMMIT}"
         );
-        let (cutoff, mut after) = (self.cutoff(LEDGER_RETENTION), String::new());
+        let mut after = String::new();
         while self.may_expire() {
-            let ids = self.ids(&old, [&after, &cutoff])?;
+            let ids = self.column(&old, [&after, &cutoff, &from, &to])?;
             let Some(last) = ids.last() else { break };
             after.clone_from(last);
             // Until the peer has the entry, it may still hold a copy that only this entry can stop.
@@ -82,8 +103,12 @@ impl AlarmSink {
     fn expire_dead(&self) -> Result<()> {
         let retention = self.shared.options.dead_letter_retention.filter(|_| self.may_expire());
         let Some(retention) = retention else { return Ok(()) };
-        let old = "SELECT id FROM alarm_sf_events WHERE dead_lettered = 1 AND last_attempt_utc < ?";
-        let removed = self.remove_dead(&self.ids(old, [self.cutoff(retention)])?)?;
+        let latest =
+            "SELECT coalesce(max(last_attempt_utc), '') FROM alarm_sf_events WHERE dead_lettered = 1";
+        let dates = self.expired_dates(latest, retention, &self.shared.sightings.dead)?;
+        let old = "SELECT id FROM alarm_sf_events
+                   WHERE dead_lettered = 1 AND (last_attempt_utc < ? OR last_attempt_utc BETWEEN ? AND ?)";
+        let removed = self.remove_dead(&self.column(old, dates)?)?;
         if removed > 0 {
             tracing::warn!(removed, "removed dead letters that outlived dead_letter_retention");
         }
@@ -94,7 +119,7 @@ impl AlarmSink {
     fn drop_delivered_dead(&self) -> Result<u64> {
         let sql =
             "SELECT id FROM alarm_sf_events CROSS JOIN alarm_sf_delivered USING (id) WHERE dead_lettered = 1";
-        self.remove_dead(&self.ids(sql, ())?)
+        self.remove_dead(&self.column(sql, ())?)
     }
 
     fn remove_dead(&self, ids: &[String]) -> Result<u64> {
@@ -104,11 +129,25 @@ impl AlarmSink {
         ids.chunks(ROWS_PER_COMMIT).map(remove).sum()
     }
 
-    fn cutoff(&self, age: Duration) -> String {
-        time::text(time::before(self.now(), age))
+    /// A row has had its time if its date is before the first of these, or between the other two.
+    fn expired_dates(
+        &self,
+        select_latest: &str,
+        retention: Duration,
+        sighting: &Sighting,
+    ) -> Result<[String; 3]> {
+        let (now, mut sighting) = (self.now(), sighting.lock());
+        let far_ahead = time::text(time::after(now, MAX_LEAD));
+        let outlived = sighting.take_if(|(at, _)| time::between(*at, now) >= retention);
+        if sighting.as_ref().is_none_or(|(at, _)| *at > now) {
+            let latest = self.column(select_latest, ())?.pop();
+            *sighting = latest.filter(|latest| *latest >= far_ahead).map(|latest| (now, latest));
+        }
+        let latest_outlived = outlived.map(|(_, latest)| latest).unwrap_or_default();
+        Ok([time::text(time::before(now, retention)), far_ahead, latest_outlived])
     }
 
-    fn ids(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<Vec<String>> {
+    fn column(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<Vec<String>> {
         self.db()?.read(|connection| {
             let mut select = connection.prepare_cached(sql)?;
             Ok(select.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)

@@ -12,6 +12,7 @@
 //!
 //! As in the engine, calls that are not `async` block on the disk.
 
+mod activity;
 mod dead;
 mod disk;
 mod drain;
@@ -19,6 +20,7 @@ mod error;
 mod event;
 mod expiry;
 mod foreign;
+mod health;
 mod held;
 mod insert;
 mod intake;

@@ -11,12 +11,13 @@ use rusqlite::Connection;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::activity::Activity;
 use super::disk::Disk;
 use super::drain::Drain;
 use super::error::{Result, SinkError};
+use super::expiry::Sightings;
 use super::insert::Lineage;
 use super::pool::Pool;
-use super::status::Activity;
 use super::{SinkOptions, time};
 use crate::engine::LocalDb;
 use crate::gate::Latch;
@@ -41,6 +42,7 @@ pub(super) struct Shared {
     pub pool: Pool,
     pub lineage: Mutex<Lineage>,
     pub activity: Mutex<Activity>,
+    pub sightings: Sightings,
     /// Held for the whole of a batch, so only one is ever in flight.
     pub drain: tokio::sync::Mutex<Drain>,
     /// Counts the local writes that put rows anywhere but at the end of the queue.
@@ -71,6 +73,7 @@ impl AlarmSink {
             pool: Pool::default(),
             lineage: Mutex::default(),
             activity: Mutex::default(),
+            sightings: Sightings::default(),
             insertions_midway: watch::Sender::default(),
             may_hold: AtomicBool::new(true),
             stopping: CancellationToken::new(),

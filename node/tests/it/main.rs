@@ -17,6 +17,7 @@ mod packaging;
 mod pair;
 mod preflight;
 mod process;
+mod quota;
 mod recovery;
 mod replica;
 mod salvage;

@@ -76,3 +76,36 @@ async fn retention_runs_from_the_death_and_stops_while_the_clock_is_in_doubt() {
     tokio::spawn(node.sink.clone().run());
     eventually(|| node.status().dead, |dead| *dead == 0).await;
 }
+
+#[tokio::test]
+async fn what_a_clock_far_ahead_dated_expires_as_if_dated_when_that_was_noticed() {
+    let retention = Some(Duration::from_hours(3 * 24));
+    let node = Sink::with(SinkOptions { dead_letter_retention: retention, ..SinkOptions::default() });
+    node.pass_seconds(3650 * DAY);
+    node.give(&["delivered"]);
+    node.drain().await;
+    node.give(&["dead"]);
+    kill(&node).await;
+    let kept = || (node.column("SELECT id FROM alarm_sf_delivered").len(), node.status().dead);
+
+    expire_after(&node, -3650 * DAY);
+    expire_after(&node, DAY - 1);
+    assert_eq!(kept(), (1, 1));
+    expire_after(&node, 1);
+    assert_eq!(kept(), (0, 1));
+    expire_after(&node, 2 * DAY);
+    assert_eq!(kept(), (0, 0));
+}
+
+#[tokio::test]
+async fn a_clock_that_is_far_behind_for_a_while_costs_no_ledger_entry() {
+    let node = Sink::new();
+    node.give(&["a"]);
+    node.drain().await;
+
+    for seconds in [-3650 * DAY, 3600, 3650 * DAY, 3600] {
+        expire_after(&node, seconds);
+    }
+
+    assert_eq!(node.give(&["a"]), [Duplicate]);
+}

@@ -142,6 +142,18 @@ async fn eviction_drops_the_oldest_and_keeps_count_across_a_restart() {
     assert_eq!(node.concern("alarms_evicted"), None);
 }
 
+#[test]
+fn an_eviction_dated_by_a_clock_that_ran_ahead_does_not_degrade_health_until_that_date() {
+    let node = holding(1, WhenFull::EvictOldest);
+    node.pass_seconds(86_400);
+    node.give(&["a"]);
+    node.give(&["b"]);
+
+    node.pass_seconds(-86_400);
+
+    assert_eq!((node.status().evicted, node.concern("alarms_evicted")), (1, None));
+}
+
 #[tokio::test]
 async fn inside_the_disk_reserve_intake_refuses_and_the_drain_goes_on() {
     let mut node = Sink::new();

@@ -1,5 +1,8 @@
 //! Opens the node's file, or a scratch file in the same way.
 
+#[cfg(target_os = "linux")]
+mod quota;
+
 use std::path::Path;
 
 use anyhow::anyhow;
@@ -15,6 +18,8 @@ pub const CORRUPTION_ADVICE: &str = "with the node stopped, run `localdb-node re
 
 /// Creates the tables and then registers them, before anything can write a row that would not replicate.
 pub(crate) fn open_at(config: &Config, path: &Path) -> anyhow::Result<LocalDb> {
+    #[cfg(target_os = "linux")]
+    quota::report_as_full_disk();
     let corrupt = |error| anyhow!("{} is corrupt ({error}); {CORRUPTION_ADVICE}", path.display());
     let db = LocalDb::open(path, engine_options(config)).map_err(|error| match error {
         error if error.is_corrupt() => corrupt(error),
