@@ -94,6 +94,8 @@ async fn serve(listener: TcpListener, routes: Router, limits: Limits, stop: Canc
     let mut builder = Builder::new();
     builder
         .timer(TokioTimer::new())
+        // Or a client that shuts its sending side after the request, as `nc` does, would have it dropped.
+        .half_close(true)
         .header_read_timeout(limits.client_timeout)
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES);

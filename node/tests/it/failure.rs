@@ -9,6 +9,9 @@ use localdb_node::http::{ErrorBody, Limits};
 use localdb_node::node::Node;
 use parking_lot::Mutex;
 use reqwest::Method;
+use secrecy::ExposeSecret;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::Dispatch;
 
@@ -69,6 +72,13 @@ async fn behind_a_stalled_writer_intake_is_bounded_and_status_and_shutdown_still
     let (first_answer, _, _waiting) = timeout(PATIENCE, select_all(requests)).await.unwrap();
 
     assert_eq!(first_answer.unwrap().json::<ErrorBody>().await.unwrap().code, "busy");
+    // Senders that give up must not pile up on the connections that status needs.
+    let token = machine.config().token().unwrap();
+    let head = format!("POST /v1/alarms HTTP/1.1\r\nauthorization: Bearer {}\r\n\r\n", token.expose_secret());
+    for _ in 0..Limits::default().connections {
+        let mut sender = TcpStream::connect(machine.node().http_address()).await.unwrap();
+        sender.write_all(head.as_bytes()).await.unwrap();
+    }
     assert_eq!(machine.get("/v1/status").await.status(), 200);
     timeout(PATIENCE, machine.stop()).await.unwrap();
 }

@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use crate::harness::{Machine, PATIENCE, eventually};
+use crate::harness::{Historian, Machine, PATIENCE, event_json, eventually};
 
 #[tokio::test]
 async fn v1_needs_the_token_and_nothing_else_does() {
@@ -150,6 +150,22 @@ async fn a_client_that_sends_its_whole_body_before_it_reads_still_gets_the_refus
 }
 
 #[tokio::test]
+async fn a_client_that_shuts_its_sending_side_after_the_request_is_answered() {
+    let mut machine = Machine::new("a");
+    machine.set("http.token", "right").deliver_to(&Historian::new()).await.start().await;
+    let (event, mut answer) = (event_json("a"), String::new());
+    let head =
+        format!("POST /v1/alarms HTTP/1.1\r\nauthorization: Bearer right\r\ncontent-length: {}", event.len());
+    let mut stream = TcpStream::connect(machine.node().http_address()).await.unwrap();
+
+    stream.write_all(format!("{head}\r\n\r\n{event}").as_bytes()).await.unwrap();
+    stream.shutdown().await.unwrap();
+
+    timeout(PATIENCE, stream.read_to_string(&mut answer)).await.unwrap().unwrap();
+    assert!(answer.contains(r#""status":"stored""#), "{answer:?}");
+}
+
+#[tokio::test]
 async fn a_head_with_too_many_bytes_or_fields_is_431() {
     let server = serve(Limits::default()).await;
     let long = |kib: usize| format!("x: {}\r\n", "y".repeat(kib << 10));
@@ -167,6 +183,7 @@ async fn a_client_that_stalls_is_dropped() {
     let brief = Duration::from_millis(200);
     let server = serve(Limits { client_timeout: brief, ..Limits::default() }).await;
     assert_eq!(exchange(server.address(), "").await, "");
+    exchange(server.address(), "POST / HTTP/1.1\r\nhost: idle-afterwards\r\n\r\n").await;
     assert!(!exchange(server.address(), "POST / HTTP/1.1\r\nhost:").await.contains("200"));
 
     let server = serve(Limits { body_timeout: brief, ..Limits::default() }).await;
