@@ -3,11 +3,12 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, Response, StatusCode};
 use rustls::RootCertStore;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
+use tower::{BoxError, ServiceExt};
 
 use self::proto::historian_client::HistorianClient;
 use self::proto::outcome::Status as Answer;
@@ -25,7 +26,7 @@ const TOO_LARGE: [&str; 4] =
 const MAX_PING_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Client {
-    service: HistorianClient<Channel>,
+    channel: Channel,
     metadata: MetadataMap,
 }
 
@@ -40,24 +41,37 @@ impl Client {
         // later call until TCP gave up on it.
         let mut endpoint = Endpoint::from_shared(options.endpoint.to_string())
             .map_err(unusable)?
-            .connect_timeout(options.call_timeout)
+            .connect_timeout(options.connect_timeout())
+            // The reason for a refusal travels as a header.
+            .http2_max_header_list_size(MAX_REPLY_BYTES as u32)
             .http2_keep_alive_interval(options.call_timeout)
             .keep_alive_timeout(options.call_timeout.min(MAX_PING_WAIT));
         if options.endpoint.scheme() == "https" {
-            let tls = ClientTlsConfig::new().trust_anchors(roots.roots).timeout(options.call_timeout);
+            let tls = ClientTlsConfig::new().trust_anchors(roots.roots).timeout(options.connect_timeout());
             endpoint = endpoint.tls_config(tls).map_err(unusable)?;
         }
-        let service =
-            HistorianClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_REPLY_BYTES);
-        Ok(Self { service, metadata: MetadataMap::from_headers(headers) })
+        Ok(Self { channel: endpoint.connect_lazy(), metadata: MetadataMap::from_headers(headers) })
     }
 
     pub async fn write(&self, events: Vec<Event>) -> Reply {
         let mut request = Request::new(proto::WriteRequest { events });
         *request.metadata_mut() = self.metadata.clone();
-        let response = self.service.clone().write(request).await.map_err(|status| failure(&status))?;
+        let mut service = HistorianClient::new(self.channel.clone().map_result(unless_too_large))
+            .max_decoding_message_size(MAX_REPLY_BYTES);
+        let response = service.write(request).await.map_err(|status| failure(&status))?;
         response.into_inner().outcomes.into_iter().map(outcome).collect()
     }
+}
+
+/// A proxy in front of the historian refuses a large batch in HTTP's words, which tonic takes for a broken reply.
+fn unless_too_large<Body>(
+    reply: Result<Response<Body>, tonic::transport::Error>,
+) -> Result<Response<Body>, BoxError> {
+    let response = reply?;
+    if response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+        return Err(Status::resource_exhausted(format!("HTTP {}", response.status())).into());
+    }
+    Ok(response)
 }
 
 fn outcome(outcome: proto::Outcome) -> Result<Outcome, Failure> {

@@ -34,8 +34,7 @@ impl Client {
         let client = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
             .no_proxy()
-            // Shared among a name's addresses, so that a silent one is passed over within the call.
-            .connect_timeout(options.call_timeout / 2)
+            .connect_timeout(options.connect_timeout())
             .tls_backend_preconfigured(tls)
             .default_headers(headers)
             .build()

@@ -13,7 +13,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use ::http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::BoxFuture;
+use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -71,6 +73,28 @@ pub struct HistorianOptions {
     /// Covers a whole call, from connecting to the last byte of the reply.
     pub call_timeout: Duration,
     pub node_name: String,
+}
+
+impl HistorianOptions {
+    /// Shared among a name's addresses, so that a silent one is passed over within the call. An attempt that
+    /// outlived its call would also be left for the next call to fail on.
+    fn connect_timeout(&self) -> Duration {
+        self.call_timeout / 2
+    }
+
+    /// What a reply may echo and must not be shown, each with its stand-in. A webhook's path is often its secret.
+    fn credentials(&self) -> Vec<(String, &'static str)> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+        let endpoint = &self.endpoint;
+        let key = self.api_key.as_ref().map(|key| (key.expose_secret().to_owned(), "[api_key]"));
+        let login = endpoint.password().map(decode).map(|password| {
+            [BASE64_STANDARD.encode(format!("{}:{password}", decode(endpoint.username()))), password.into()]
+        });
+        let parts = endpoint.query().into_iter().chain(Some(endpoint.path()).filter(|path| *path != "/"));
+        let parts =
+            parts.map(String::from).chain(login.into_iter().flatten()).map(|part| (part, "[endpoint]"));
+        key.into_iter().chain(parts).filter(|(secret, _)| !secret.is_empty()).collect()
+    }
 }
 
 /// Options from which no client can be made.
@@ -149,11 +173,11 @@ impl Client {
     }
 
     /// Makes the historian's words fit to store, replicate and log: one short line, with no echo
-    /// of the credential.
+    /// of a credential.
     fn tidy(&self, reason: &str) -> String {
-        let key =
-            self.options.api_key.as_ref().map(ExposeSecret::expose_secret).filter(|key| !key.is_empty());
-        let reason = key.map_or_else(|| reason.to_owned(), |key| reason.replace(key, "[api_key]"));
+        let credentials = self.options.credentials().into_iter();
+        let reason =
+            credentials.fold(reason.to_owned(), |reason, (secret, name)| reason.replace(&secret, name));
         reason
             .trim()
             .chars()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use localdb_node::historian::proto::historian_server::{self, HistorianServer};
 use localdb_node::historian::proto::{self, WriteRequest, WriteResponse};
 use localdb_node::historian::{
@@ -147,14 +148,17 @@ async fn a_reply_that_is_compressed_or_in_utf_16_acknowledges_nothing() {
 #[tokio::test]
 async fn a_silent_address_is_given_up_before_the_call_is() {
     let (silent, _listener) = silent_address().await;
-    let options = options(Protocol::Http, &format!("http://{silent}"));
+    let call = |protocol| {
+        let options = options(protocol, &format!("http://{silent}"));
+        write_two(HistorianOptions { call_timeout: Duration::from_secs(10), ..options })
+    };
 
-    let reply = write_two(HistorianOptions { call_timeout: Duration::from_secs(10), ..options }).await;
-
-    assert!(
-        matches!(&reply, Err(Failure::Outage(reason)) if !reason.contains("no answer within")),
-        "{reply:?}"
-    );
+    for reply in futures::future::join_all([Protocol::Grpc, Protocol::Http].map(call)).await {
+        assert!(
+            matches!(&reply, Err(Failure::Outage(reason)) if !reason.contains("no answer within")),
+            "{reply:?}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -183,6 +187,25 @@ async fn the_historians_words_come_back_short_on_one_line_and_without_the_key() 
         reason.contains(": HTTP 401 Unauthorized: bad key [api_key]  [2Jxx") && reason.len() == 500,
         "{reason}"
     );
+}
+
+#[tokio::test]
+async fn a_reply_that_echoes_the_request_shows_no_credential_of_the_endpoint() {
+    let (address, echo) =
+        (unused_address(), "no /hooks/hunter2?sig=hunter3 for hunter@4, Basic bm9kZTpodW50ZXJANA==");
+    let (listener, endpoint) = (
+        TcpListener::bind(address).await.unwrap(),
+        format!("http://node:hunter%404@{address}/hooks/hunter2?sig=hunter3"),
+    );
+
+    let (reply, request) = tokio::join!(
+        write_two(HistorianOptions { api_key: None, ..options(Protocol::Http, &endpoint) }),
+        async { answer(listener.accept().await.unwrap().0, &http_reply(404, echo)).await }
+    );
+
+    assert!(request.contains("Basic bm9kZTpodW50ZXJANA=="), "{request}");
+    let reason = reply.unwrap_err().to_string();
+    assert!(reason.ends_with("no [endpoint]?[endpoint] for [endpoint], Basic [endpoint]"), "{reason}");
 }
 
 #[tokio::test]
@@ -268,6 +291,29 @@ async fn over_grpc_only_invalid_argument_and_too_large_refuse_a_batch() {
     }
     let long_winded = Grpc { reply: Ok(vec![(1, "x".repeat(MAX_REPLY_BYTES)); 2]), request: Arc::default() };
     assert!(!is_refused(long_winded.call(1000).await));
+}
+
+#[tokio::test]
+async fn over_grpc_a_refusal_with_a_long_reason_is_still_a_refusal() {
+    let historian =
+        Grpc { reply: Err(Status::invalid_argument("x".repeat(50_000))), request: Arc::default() };
+
+    let reply = historian.call(1000).await;
+
+    assert!(matches!(&reply, Err(Failure::Refused(reason)) if reason.len() == 500), "{reply:?}");
+}
+
+#[tokio::test]
+async fn over_grpc_a_proxys_413_refuses_a_batch_and_its_502_does_not() {
+    for (status, refuses) in [(StatusCode::PAYLOAD_TOO_LARGE, true), (StatusCode::BAD_GATEWAY, false)] {
+        let address = unused_address();
+        let proxy = axum::Router::new().fallback(async move || (status, "<html>no</html>"));
+        tokio::spawn(axum::serve(TcpListener::bind(address).await.unwrap(), proxy).into_future());
+
+        let failure = write_two(options(Protocol::Grpc, &format!("http://{address}"))).await.unwrap_err();
+
+        assert_eq!(matches!(failure, Failure::Refused(_)), refuses, "{failure:?}");
+    }
 }
 
 fn authority() -> CertifiedIssuer<'static, KeyPair> {
