@@ -1,10 +1,9 @@
-//! `alarms send`, `migrate --dry-run` and `switchover`.
+//! `alarms send` and `migrate --dry-run`.
 
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-use reqwest::Method;
 use serde_json::json;
 
 use super::client::Client;
@@ -12,7 +11,7 @@ use super::output::Output;
 use super::upload;
 use crate::alarms::{Event, ReceiptStatus, Tally, legacy};
 use crate::config::Config;
-use crate::http::{Receipts, SwitchedOver};
+use crate::http::Receipts;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,7 +50,7 @@ pub struct Migrate {
 
 impl Migrate {
     pub fn run(self, config: &Config, output: Output) -> anyhow::Result<()> {
-        let file = self.file.or_else(|| config.alarm_historian.legacy_database.clone());
+        let file = self.file.or_else(|| config.alarm_historian.sink.legacy_database.clone());
         let file = file.context("name the legacy file, here or as alarm_historian.legacy_database")?;
         show_tally(&legacy::dry_run(&file, &config.local_db.path)?, output)
     }
@@ -62,10 +61,4 @@ pub fn show_tally(tally: &Tally, output: Output) -> anyhow::Result<()> {
     let rows =
         [("read", read), ("new", new), ("already there", already_there), ("new, stored as dead", dead)];
     output.show(tally, rows.map(|(label, count)| [label.into(), count.to_string()]))
-}
-
-pub async fn switch_over(config: &Config, output: Output) -> anyhow::Result<()> {
-    let client = Client::new(config)?;
-    let switched: SwitchedOver = client.call(client.request(Method::POST, "/v1/switchover")?).await?;
-    output.show(&switched, [[format!("{} is now Primary", switched.primary)]])
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::TryFutureExt;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,8 @@ use crate::http::ErrorBody;
 use crate::text::root_cause;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// For `verify`, both nodes may have to read every row.
+const WORK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub struct Client<'a> {
     config: &'a Config,
@@ -34,6 +37,7 @@ impl<'a> Client<'a> {
             .redirect(redirect::Policy::none())
             .tls_certs_only([])
             .connect_timeout(ANSWER_TIMEOUT)
+            .timeout(WORK_TIMEOUT)
             .build()?;
         Ok(Self { config, address, http })
     }
@@ -72,9 +76,10 @@ impl<'a> Client<'a> {
     }
 
     /// A refusal becomes an error that gives the node's reason.
-    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let address = self.address;
-        let response = match request.send().await {
+        // The kernel accepts connections for a frozen process too, and the request may wait for minutes.
+        let response = match self.ping().and_then(|()| request.send()).await {
             Ok(response) => response,
             Err(error) if error.is_connect() => bail!("{}; start it, or use its peer", self.not_running()),
             Err(error) => bail!("no answer from the node at {address}: {}", root_cause(&error)),

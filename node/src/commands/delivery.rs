@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::status::{Line, line};
+use super::output::{Line, line};
 use crate::alarms::{AlarmStatus, DrainState};
 use crate::config::{Config, RedundancyConfig, RedundancyMode};
 use crate::node::Status;

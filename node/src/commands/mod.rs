@@ -13,6 +13,7 @@ mod recovery;
 mod replica;
 mod run;
 mod status;
+mod switchover;
 mod upload;
 
 use std::io::Write;
@@ -136,7 +137,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Alarms(command) => command.run(&config()?, output).await?,
         Command::Dead(command) => command.run(&config()?, output).await?,
         Command::Migrate(command) => command.run(&config()?, output)?,
-        Command::Switchover => alarms::switch_over(&config()?, output).await?,
+        Command::Switchover => switchover::switch_over(&config()?, output).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,13 @@ use serde::Serialize;
 
 use crate::text::printable;
 
+/// A label and its text.
+pub type Line = [String; 2];
+
+pub fn line(label: &str, text: impl Into<String>) -> Line {
+    [label.into(), text.into()]
+}
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,

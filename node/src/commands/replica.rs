@@ -1,7 +1,6 @@
 //! `verify` and `rows`: how the running node's copy stands beside its peer's.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Subcommand;
 use reqwest::Method;
@@ -15,8 +14,6 @@ use crate::http::{Parked, ParkedRetried, Quarantined, Verified};
 
 /// The exit code of a `verify` that could not compare, as with `diff`.
 pub const NOT_COMPARED: u8 = 2;
-/// Both nodes may have to read every row.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
 const SHOWN_CHARACTERS: usize = 100;
 
 #[derive(Subcommand)]
@@ -79,7 +76,7 @@ impl Rows {
 
 async fn ask<T: DeserializeOwned>(config: &Config, method: Method, path: &str) -> anyhow::Result<T> {
     let client = Client::new(config)?;
-    client.call(client.request(method, path)?.timeout(PATIENCE)).await
+    client.call(client.request(method, path)?).await
 }
 
 fn headed<const COLUMNS: usize>(

@@ -7,15 +7,13 @@ use serde_json::{Value, json};
 
 use super::client::Client;
 use super::delivery;
-use super::output::Output;
+use super::output::{Line, Output, line};
 use crate::concern::Concern;
 use crate::config::{Config, ConfigError, NodeRole};
 use crate::deployment::DeploymentStatus;
 use crate::node::{Health, HealthStatus, Status, Summary};
 use crate::sync::SyncStatus;
 use crate::text::serde_name;
-
-pub type Line = [String; 2];
 
 pub async fn show(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let client = Client::new(config)?;
@@ -37,10 +35,6 @@ pub fn not_asked(error: ConfigError) -> anyhow::Error {
     anyhow::anyhow!(
         "{error}; the node was not asked and may still be running: do not restart it before this is mended"
     )
-}
-
-pub fn line(label: &str, text: impl Into<String>) -> Line {
-    [label.into(), text.into()]
 }
 
 /// A standby is healthy in itself while its Primary cannot deliver, but the pair is not.

@@ -9,6 +9,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::MAX_FILE_BYTES;
+use super::tags::Untagged;
 
 /// Every setting. A name with no dot stands outside the sections.
 pub const KEYS: &[&str] = &[
@@ -70,6 +71,8 @@ impl Document {
         let mut document = Self::default();
         Mapping { document: &mut document, prefix: String::new() }
             .deserialize(serde_yaml::Deserializer::from_str(yaml))
+            // Second, because the first pass bounds what aliases expand to.
+            .and_then(|()| serde_yaml::from_str::<Untagged>(yaml))
             .map_err(|error| without_value(&error.to_string()))?;
         Ok(document)
     }

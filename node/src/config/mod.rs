@@ -3,6 +3,7 @@
 mod document;
 mod sections;
 mod settings;
+mod tags;
 mod token;
 
 use std::net::{IpAddr, SocketAddr};
@@ -16,10 +17,10 @@ use url::Url;
 use self::document::Document;
 pub use self::document::KEYS;
 use self::settings::{Settings, read_text};
-pub use crate::alarms::WhenFull;
+use crate::alarms::SinkOptions;
 pub use crate::deployment::{ApplyCommand, CentralConfig};
 pub use crate::gate::Mode as RedundancyMode;
-pub use crate::historian::Protocol as HistorianProtocol;
+use crate::historian::Protocol as HistorianProtocol;
 use crate::sync::{Keys, PeerAddress, Transport};
 
 /// The most that a configuration or a secret file may hold, also after aliases and references are expanded.
@@ -181,12 +182,5 @@ pub struct HistorianConfig {
     pub api_key: Option<SecretString>,
     pub ca_certificate: Option<PathBuf>,
     pub call_timeout: Duration,
-    pub batch_size: usize,
-    pub drain_interval: Duration,
-    pub max_events_per_second: Option<u32>,
-    pub max_attempts: u32,
-    pub capacity: u64,
-    pub when_full: WhenFull,
-    pub dead_letter_retention: Option<Duration>,
-    pub legacy_database: Option<PathBuf>,
+    pub sink: SinkOptions,
 }

@@ -9,9 +9,11 @@ use url::Url;
 use super::settings::{Result, Settings};
 use super::{
     CentralConfig, Config, HistorianConfig, HistorianProtocol, HttpConfig, LocalDbConfig, NodeConfig,
-    NodeRole, RedundancyConfig, RedundancyMode, SyncKeys, WhenFull,
+    NodeRole, RedundancyConfig, RedundancyMode, SyncKeys,
 };
+use crate::alarms::SinkOptions;
 use crate::deployment::CentralUrl;
+use crate::engine;
 use crate::text::printable;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -79,6 +81,7 @@ fn local_db(settings: &Settings) -> Result<LocalDbConfig> {
         let address = text.trim_matches(['[', ']']).replace("localhost", "127.0.0.1").parse();
         address.map_err(|_| "expected an IP address with no port, such as 0.0.0.0 or \"::\"".into())
     })?;
+    let default = engine::Options::default();
     Ok(LocalDbConfig {
         path: settings.path("local_db.path")?.unwrap_or_else(|| settings.resolve("data/otopcua-localdb.db")),
         sync_listen_address: address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
@@ -89,10 +92,12 @@ fn local_db(settings: &Settings) -> Result<LocalDbConfig> {
         transport: settings.choice("local_db.transport")?.unwrap_or_default(),
         max_batch_size: settings.number("local_db.max_batch_size", 1..=MAX_BATCH_ROWS)?.unwrap_or(500)
             as usize,
-        max_oplog_entries: settings.number("local_db.max_oplog_entries", 1..=MAX_ROWS)?.unwrap_or(1_000_000),
+        max_oplog_entries: settings
+            .number("local_db.max_oplog_entries", 1..=MAX_ROWS)?
+            .unwrap_or(default.max_oplog_entries),
         tombstone_retention: settings
             .duration("local_db.tombstone_retention")?
-            .unwrap_or(Duration::from_hours(7 * 24)),
+            .unwrap_or(default.tombstone_retention),
     })
 }
 
@@ -133,7 +138,6 @@ fn alarm_historian(settings: &Settings) -> Result<HistorianConfig> {
     if enabled && endpoint.is_none() {
         return Err("alarm_historian.endpoint: it is required when alarm_historian.enabled is true".into());
     }
-    let small = |key| Ok::<_, String>(settings.number(key, 1..=u32::MAX.into())?.map(|number| number as u32));
     Ok(HistorianConfig {
         enabled,
         protocol,
@@ -141,15 +145,24 @@ fn alarm_historian(settings: &Settings) -> Result<HistorianConfig> {
         api_key,
         ca_certificate: settings.path("alarm_historian.ca_certificate")?,
         call_timeout: settings.duration("alarm_historian.call_timeout")?.unwrap_or(Duration::from_secs(30)),
-        batch_size: settings.number("alarm_historian.batch_size", 1..=MAX_BATCH_ROWS)?.unwrap_or(100)
-            as usize,
+        sink: sink(settings)?,
+    })
+}
+
+fn sink(settings: &Settings) -> Result<SinkOptions> {
+    let default = SinkOptions::default();
+    let small = |key| Ok::<_, String>(settings.number(key, 1..=u32::MAX.into())?.map(|number| number as u32));
+    let batch_size = settings.number("alarm_historian.batch_size", 1..=MAX_BATCH_ROWS)?;
+    Ok(SinkOptions {
+        batch_size: batch_size.map_or(default.batch_size, |size| size as usize),
         drain_interval: settings
             .duration("alarm_historian.drain_interval")?
-            .unwrap_or(Duration::from_secs(5)),
+            .unwrap_or(default.drain_interval),
         max_events_per_second: small("alarm_historian.max_events_per_second")?,
-        max_attempts: small("alarm_historian.max_attempts")?.unwrap_or(10),
-        capacity: settings.number("alarm_historian.capacity", 1..=MAX_ROWS)?.unwrap_or(1_000_000),
-        when_full: settings.choice("alarm_historian.when_full")?.unwrap_or(WhenFull::Refuse),
+        max_attempts: small("alarm_historian.max_attempts")?.unwrap_or(default.max_attempts),
+        capacity: settings.number("alarm_historian.capacity", 1..=MAX_ROWS)?.unwrap_or(default.capacity),
+        when_full: settings.choice("alarm_historian.when_full")?.unwrap_or(default.when_full),
+        disk_reserve: default.disk_reserve,
         dead_letter_retention: settings.duration("alarm_historian.dead_letter_retention")?,
         legacy_database: settings.path("alarm_historian.legacy_database")?,
     })

@@ -14,7 +14,7 @@ use super::settings::read_text;
 use crate::sync::generate_key;
 
 impl Config {
-    pub fn token_path(&self) -> PathBuf {
+    fn token_path(&self) -> PathBuf {
         self.local_db.folder().join("http-token")
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::alarms::{AlarmSink, SinkOptions};
+use crate::alarms::AlarmSink;
 use crate::config::Config;
 use crate::engine::LocalDb;
 use crate::gate::election::Fitness;
@@ -16,20 +16,8 @@ const RELEASE_RETRY: Duration = Duration::from_secs(5);
 
 /// Blocks while it migrates the legacy file.
 pub fn open(db: LocalDb, config: &Config, latch: Latch) -> AlarmSink {
-    let sink = &config.alarm_historian;
-    let options = SinkOptions {
-        batch_size: sink.batch_size,
-        drain_interval: sink.drain_interval,
-        max_events_per_second: sink.max_events_per_second,
-        max_attempts: sink.max_attempts,
-        capacity: sink.capacity,
-        when_full: sink.when_full,
-        disk_reserve: None,
-        dead_letter_retention: sink.dead_letter_retention,
-        legacy_database: sink.legacy_database.clone(),
-    };
     let historian = historian(config).map(|client| Arc::new(client) as Arc<dyn Historian>);
-    AlarmSink::open(db, options, latch, historian)
+    AlarmSink::open(db, config.alarm_historian.sink.clone(), latch, historian)
 }
 
 /// `None` while the sink is disabled.

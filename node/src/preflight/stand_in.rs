@@ -62,7 +62,7 @@ fn copy(config: &Config, copy: &Path) -> Result<(LocalDb, String), Finding> {
 }
 
 fn with_legacy(config: &Config, db: &LocalDb, state: String) -> Finding {
-    let file = config.alarm_historian.legacy_database.as_ref().filter(|file| file.exists());
+    let file = config.alarm_historian.sink.legacy_database.as_ref().filter(|file| file.exists());
     match file.map(|file| legacy::dry_run(file, db.path())) {
         None => (Verdict::Go, state),
         Some(Ok(tally)) => (Verdict::Go, format!("{state}; {} legacy alarms would be migrated", tally.new)),

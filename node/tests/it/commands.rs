@@ -2,6 +2,7 @@
 
 use localdb_node::deployment::{DeploymentState, MAX_ARTIFACT_BYTES};
 use localdb_node::sync::Keys;
+use rustix::process::Signal;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
@@ -112,4 +113,17 @@ async fn text_from_central_cannot_drive_the_terminal() {
                 && !shown.contains("\nHealth healthy")
         );
     }
+}
+
+#[tokio::test]
+async fn a_command_does_not_wait_for_a_frozen_node() {
+    let machine = Machine::new("a");
+    let node = machine.spawn().await;
+    node.signal(Signal::STOP);
+
+    let (listed, switched) =
+        tokio::join!(machine.command(&["dead", "list"]), machine.command(&["switchover"]));
+
+    listed.assert_refused(&["no answer from the node"]);
+    switched.assert_refused(&["no answer from the node"]);
 }

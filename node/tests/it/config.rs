@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use localdb_node::config::{Config, KEYS, MAX_FILE_BYTES, NodeRole, RedundancyMode, WhenFull};
+use localdb_node::alarms::WhenFull;
+use localdb_node::config::{Config, KEYS, MAX_FILE_BYTES, NodeRole, RedundancyMode};
 use secrecy::ExposeSecret;
 
 use crate::harness::{Finished, KEY, Machine};
@@ -36,8 +37,9 @@ fn only_the_cluster_id_is_required() {
     assert_eq!((local_db.max_batch_size, local_db.max_oplog_entries), (500, 1_000_000));
     assert_eq!((local_db.tombstone_retention.as_secs(), central.apply_timeout.as_secs()), (604_800, 60));
     assert_eq!((redundancy.mode, redundancy.failover_after.as_secs()), (RedundancyMode::Auto, 5));
-    assert_eq!((historian.batch_size, historian.max_attempts, historian.capacity), (100, 10, 1_000_000));
-    assert_eq!((historian.when_full, historian.dead_letter_retention), (WhenFull::Refuse, None));
+    let sink = historian.sink;
+    assert_eq!((sink.batch_size, sink.max_attempts, sink.capacity), (100, 10, 1_000_000));
+    assert_eq!((sink.when_full, sink.dead_letter_retention), (WhenFull::Refuse, None));
     assert!(refusal("").contains("node.cluster_id: it is required"));
 }
 
@@ -90,6 +92,23 @@ fn text_that_looks_like_a_number_stays_as_typed() {
 }
 
 #[test]
+fn a_value_that_yaml_would_take_for_a_tag_is_refused_and_not_dropped() {
+    for mistake in [
+        "http:\n  token: !secret hunter2",
+        "http:\n  token: !hunter2",
+        "central:\n  apply_command: [test, ! , -e, hunter2]",
+    ] {
+        let message = refusal(format!("{MINIMAL}{mistake}"));
+        let is_clear = message.contains("`!` needs quotes") && message.contains("line 4");
+        assert!(is_clear && !message.contains("hunter"), "{mistake:?} gave {message}");
+    }
+    for (typed, token) in [("'!a'", "!a"), ("!!str 7", "7"), (&"9".repeat(33), &"9".repeat(33))] {
+        let config = load(&Machine::new("a"), format!("{MINIMAL}http:\n  token: {typed}")).unwrap();
+        assert_eq!(config.http.token.unwrap().expose_secret(), token);
+    }
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_or_key() {
     for (mistake, expected) in [
         (
@@ -125,6 +144,10 @@ fn a_mistake_is_named_with_its_line_or_key() {
         (
             "alarm_historian: {protocol: http, api_key: k, endpoint: 'http://node@historian'}",
             "in place of api_key",
+        ),
+        (
+            "central: {url: 'postgres://a,b/central?port=1'}",
+            "central.url: give one port, or one for each host",
         ),
         ("alarm_historian: {enabled: true}", "alarm_historian.endpoint: it is required"),
     ] {
