@@ -13,11 +13,11 @@ mod heap;
 pub mod historian;
 pub mod http;
 pub mod node;
-pub mod preflight;
+mod preflight;
 pub mod recovery;
 pub mod sync;
 mod task;
-pub mod text;
+mod text;
 
 /// Compiles and runs the example in the library's manual.
 #[cfg(doctest)]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::concern::Concern;
 use crate::config::{Config, SyncKeys};
 use crate::sync::Replicator;
+use crate::task::blocking;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// A change counts once it has stood this long, because an editor's half-written file can look valid.
@@ -67,8 +67,7 @@ impl KeyWatch {
 
 async fn load(file: &Path) -> Result<SyncKeys, String> {
     let file = file.to_owned();
-    let loaded = spawn_blocking(move || SyncKeys::load(&file).map_err(|error| error.to_string())).await;
-    loaded.map_err(|error| error.to_string())?
+    blocking(move || SyncKeys::load(&file).map_err(|error| error.to_string())).await
 }
 
 /// Keys that cannot work never replace ones that do.

@@ -1,8 +1,8 @@
 //! The node's state in one value, which `/v1/status`, health, metrics and the `status` command all show.
 
-use jiff::Timestamp;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Driver, Parts, Role, Summary};
