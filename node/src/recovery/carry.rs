@@ -1,13 +1,14 @@
 //! Moves the alarms and the cached deployments from the former file to the new one.
 
-use super::Replaced;
 use super::rescue::Former;
+use super::{Replaced, altered};
 use crate::alarms::salvage::{self, Salvaged};
 use crate::config::Config;
 use crate::deployment::cache::{Cache, CacheError};
 use crate::engine::LocalDb;
 
 pub fn carry_over(config: &Config, former: Former, new: &LocalDb) -> anyhow::Result<Replaced> {
+    altered::condemn(&former.db)?;
     let Salvaged { tally, left_out } = salvage::carry(&former.db, former.is_whole, new)?;
     let mut replaced =
         Replaced { alarms: tally, delivered: left_out, problems: former.problems, ..Replaced::default() };

@@ -4,6 +4,7 @@
 //! in. The present file is never opened, changed or deleted. Where it cannot be told whether an alarm was
 //! delivered, the alarm is kept: a repeat has the same id, and a loss cannot be mended.
 
+mod altered;
 mod backup;
 mod carry;
 mod rescue;

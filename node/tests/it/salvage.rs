@@ -93,3 +93,35 @@ async fn copies_of_the_database_are_private_and_a_reseed_makes_none_elsewhere() 
     let reseeded = Finished::of(machine.binary(&["reseed"]).env("TMPDIR", machine.path("absent"))).await;
     assert_eq!(reseeded.code, Some(0), "{reseeded:#?}");
 }
+
+#[tokio::test]
+async fn an_alarm_that_changed_on_disk_becomes_a_dead_letter_and_the_peer_supplies_the_true_one() {
+    for is_held in [false, true] {
+        let mut pair = Pair::new();
+        buffering(&mut pair.first);
+        buffering(&mut pair.second);
+        pair.start().await;
+        raise(&pair.first, 0..3).await;
+        pair.assert_converged(&["alarm_sf_events"]).await;
+        pair.first.stop().await;
+        pair.second.stop().await;
+        if is_held {
+            succeed(&pair.second, &["reseed"]).await;
+        }
+        let mut bytes = pair.second.read(DATABASE).unwrap();
+        for at in 0..bytes.len() {
+            if bytes[at..].starts_with(b"\"A0001\"") {
+                bytes[at + 1] = b'B';
+            }
+        }
+        pair.second.write(DATABASE, bytes);
+
+        assert_eq!(succeed(&pair.second, &["reseed"]).await["alarms"]["dead"], 1, "held: {is_held}");
+
+        pair.start().await;
+        pair.second.wait_for_depth(3, 1).await;
+        let dead = "SELECT count(*) FROM alarm_sf_events
+                    WHERE dead_lettered AND alarm_id = 'B0001' AND last_error LIKE 'changed on disk%'";
+        assert_eq!(pair.second.count(dead), 1);
+    }
+}
