@@ -4,6 +4,8 @@
 
 # on NODE
 on() {
+    # After a mistyped name, commands must not go on acting on the node before.
+    unset rig_node
     docker container inspect "localdb-rig-$1" > /dev/null && rig_node=localdb-rig-$1
 }
 
@@ -16,7 +18,7 @@ systemctl() {
 }
 
 journalctl() {
-    docker logs --tail 50 "${rig_node:?say which node: on site-a-1}"
+    docker logs --tail 50 "${rig_node:?say which node: on site-a-1}" 2>&1
 }
 
 localdb-node() {
@@ -40,6 +42,12 @@ localdb-node() {
     code=$?
     docker rm "$stand_in" > /dev/null
     return $code
+}
+
+# in_data COMMAND: runs a line of shell in the node's data folder, since the node's own image has no shell.
+in_data() {
+    : "${rig_node:?say which node: on site-a-1}"
+    docker exec --workdir "/volumes/${rig_node#localdb-rig-}" localdb-rig-curl sh -c "$*"
 }
 
 # put FILE PATH
