@@ -1,6 +1,6 @@
 //! From a service's definition to a running container.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -26,14 +26,13 @@ impl Rig {
             nodes.map(|node| lease.create_volume(node.name(), plan.small_disks.get(&node).copied()));
         try_join(try_join_all(networks), try_join_all(volumes)).await?;
 
-        if !plan.small_disks.is_empty() {
-            // It keeps them mounted while their nodes are stopped.
-            self.sidecar().await?;
-        }
         for (node, name, content) in &plan.files {
             self.node(*node).write_file(name, content).await?;
         }
-        self.start(plan.services.difference(&plan.stopped).copied().collect::<Vec<_>>()).await
+        // The sidecar keeps small disks mounted while their nodes are stopped.
+        let keeper = (!plan.small_disks.is_empty()).then_some(Service::Curl);
+        let running: BTreeSet<_> = plan.services.difference(&plan.stopped).copied().chain(keeper).collect();
+        self.start(running).await
     }
 
     /// Creates and starts a service's container.
@@ -137,19 +136,16 @@ impl Rig {
             request = request.with_user("0:0");
         }
         let files = self.state().settings.get(&like).map(|settings| settings.files().clone());
-        let endpoints = self.lease().endpoints();
         let creation = async move {
             // As one folder, because each copy is a slow call to the engine.
             let folder = files.as_ref().map(stage).transpose()?;
             if let Some(folder) = &folder {
                 request = request.with_copy_to(".", folder.path());
             }
-            // testcontainers creates and starts in one call, so the turn covers both.
-            let _turn = endpoints.lock().await;
             // The lease removes the container by its label; the handle would do so when dropped.
             request.start().await.map(std::mem::forget).map_err(|error| anyhow!(explain(error.to_string())))
         };
-        Ok(self.lease().create(creation).await.with_context(|| format!("starting {like}"))?)
+        Ok(self.lease().join(creation).await.with_context(|| format!("starting {like}"))?)
     }
 }
 

@@ -1,4 +1,6 @@
 //! Starting, stopping, killing and pausing services. Each verb acts on all of them at once, and confirms it.
+//!
+//! Only stopping and killing take more than two in turns, to spare the engine's count of endpoints.
 
 use futures::future::{join_all, try_join_all};
 
@@ -133,6 +135,7 @@ impl Rig {
                 confirm(state == RunState::Paused, format!("pausing {service}"), format!("it is {state}"))?;
             }
             (Verb::Stop | Verb::Kill, state) => {
+                let _leaving = self.lease().endpoints.leaving().await;
                 self.state().left_running.remove(&service);
                 match (verb, state) {
                     (_, RunState::NotCreated | RunState::Exited(_)) => {}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use indicatif::ProgressBar;
 use localdb_rig::{A1, A2, Artifact, B1, B2, Images, NodeSource, Plan, Rig, SITE_A, SITE_B, Service};
 
@@ -23,11 +23,12 @@ pub async fn up(source: NodeSource) -> Result<Rig> {
         return Ok(rig);
     }
 
-    let plan = Plan::new(Service::ALL).node_source(source);
+    let plan = Plan::new(Service::ALL).node_source(source).stopped(Service::Alarms);
     let plan = [A1, A2, B1, B2].into_iter().fold(plan, |plan, node| plan.small_disk(node, DISK_BYTES));
     let rig = step("Starting containers", plan.start_standing()).await?;
     let sites = [seed(&rig, SITE_A, [A1, A2]), seed(&rig, SITE_B, [B1, B2])];
-    step("Publishing a deployment to each site", try_join_all(sites)).await?;
+    let traffic = try_join(rig.start([Service::Alarms]), try_join_all(sites));
+    step("Publishing a deployment to each site, and starting the alarms", traffic).await?;
     step("Waiting for site-a to choose its Primary", rig.primary_and_standby()).await?;
     step("Waiting for alarms to reach the historian", rig.historian().wait_until_delivered(1)).await?;
     rig.keep();

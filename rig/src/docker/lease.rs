@@ -1,80 +1,19 @@
 //! A rig's claim on the engine. Everything created under a lease carries its label and goes with it.
-//!
-//! Creation and removal run on a runtime of their own. So a caller that is cancelled, panics or is interrupted
-//! cannot leave a request half-way, to be completed by the engine after the removal has looked.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Weak};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use bollard::Docker;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, VolumeCreateRequest};
-use bollard::query_parameters::{
-    ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions,
-};
-use futures::future::{join, join_all, try_join3};
-use parking_lot::Mutex;
-use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::RwLock;
 
+use super::Container;
+use super::endpoints::Endpoints;
+use super::janitor::Claim;
 use super::owner::Owner;
-use super::{Container, engine, found};
-use crate::Result;
+use super::removal::{OWNER_LABEL, RIG_LABEL};
 
-const RIG_LABEL: &str = "localdb.rig";
-const OWNER_LABEL: &str = "localdb.owner";
 const SUBNET_ATTEMPTS: usize = 20;
-
-type Hook = Box<dyn FnOnce() + Send>;
-
-static HOOKS: Mutex<Vec<Hook>> = Mutex::new(Vec::new());
-static CLAIMS: Mutex<Vec<Weak<Claim>>> = Mutex::new(Vec::new());
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-static JANITOR: LazyLock<Runtime> = LazyLock::new(|| {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .thread_name("rig-janitor")
-        .enable_all()
-        .build()
-        .expect("a thread can be started");
-    let _context = runtime.enter();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let mut signals = signal(kind).expect("these signals can be handled");
-        runtime.spawn(async move {
-            signals.recv().await;
-            clean_up_and_exit(128 + kind.as_raw_value()).await;
-        });
-    }
-    runtime
-});
-
-/// Registers work to do when SIGINT, SIGTERM or SIGHUP arrives, before the rigs are removed and the process exits.
-pub fn on_interrupt(hook: impl FnOnce() + Send + 'static) {
-    HOOKS.lock().push(Box::new(hook));
-    LazyLock::force(&JANITOR);
-}
-
-async fn clean_up_and_exit(code: i32) {
-    if INTERRUPTED.swap(true, Ordering::SeqCst) {
-        return;
-    }
-    let hooks = std::mem::take(&mut *HOOKS.lock());
-    // On a thread of its own, so that a hook that panics does not stop the removal.
-    let _ = tokio::task::spawn_blocking(|| hooks.into_iter().for_each(|hook| hook())).await;
-    let claims: Vec<_> = CLAIMS.lock().iter().filter_map(Weak::upgrade).collect();
-    join_all(claims.iter().map(|claim| claim.release_if_held())).await;
-    std::process::exit(code);
-}
-
-/// Once a signal has arrived, the exit and its code belong to the handler.
-fn stay_if_interrupted() {
-    while INTERRUPTED.load(Ordering::SeqCst) {
-        std::thread::park();
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Lifetime {
@@ -87,66 +26,26 @@ pub(crate) enum Lifetime {
 pub(crate) struct Lease {
     claim: Arc<Claim>,
     pub lifetime: Lifetime,
-}
-
-struct Claim {
-    docker: &'static Docker,
-    rig: String,
-    /// Whether this process still has to remove the rig.
-    held: AtomicBool,
-    /// Creations share this lock, and the removal takes it alone.
-    released: RwLock<bool>,
-    /// Held while a container joins or leaves the rig's networks. Docker 20.10 can miscount a network's
-    /// endpoints if two do so at once, and then never lets it be removed.
-    endpoints: Arc<tokio::sync::Mutex<()>>,
-}
-
-impl Claim {
-    async fn release(&self) -> anyhow::Result<()> {
-        let mut released = self.released.write().await;
-        *released = true;
-        let removal = remove(self.docker, &self.rig).await;
-        self.held.store(removal.is_err(), Ordering::SeqCst);
-        removal
-    }
-
-    async fn release_if_held(&self) {
-        if self.held.load(Ordering::SeqCst)
-            && let Err(error) = self.release().await
-        {
-            tracing::error!("{error:#}");
-        }
-    }
+    pub endpoints: Endpoints,
 }
 
 impl Lease {
     /// A lease that this process gives up when it drops it or is interrupted.
     pub fn take(docker: &'static Docker, rig: String, lifetime: Lifetime) -> Self {
-        let lease = Self::new(docker, rig, lifetime, true);
-        let mut claims = CLAIMS.lock();
-        claims.retain(|claim| claim.strong_count() > 0);
-        claims.push(Arc::downgrade(&lease.claim));
-        lease
+        Self { claim: Claim::new(docker, rig, true), lifetime, endpoints: Endpoints::default() }
     }
 
     /// The lease of a standing rig, which dropping leaves alone.
     pub fn borrow(docker: &'static Docker, rig: String) -> Self {
-        Self::new(docker, rig, Lifetime::Standing, false)
-    }
-
-    fn new(docker: &'static Docker, rig: String, lifetime: Lifetime, held: bool) -> Self {
-        let claim = Claim {
-            docker,
-            rig,
-            held: AtomicBool::new(held),
-            released: RwLock::new(false),
-            endpoints: Arc::default(),
-        };
-        Self { claim: Arc::new(claim), lifetime }
+        Self {
+            claim: Claim::new(docker, rig, false),
+            lifetime: Lifetime::Standing,
+            endpoints: Endpoints::default(),
+        }
     }
 
     pub fn keep(&self) {
-        self.claim.held.store(false, Ordering::SeqCst);
+        self.claim.keep();
     }
 
     pub fn rig(&self) -> &str {
@@ -170,36 +69,26 @@ impl Lease {
         labels
     }
 
-    /// Runs `creation` to its end even if the caller goes away, and never during or after the removal.
-    pub async fn create(
+    /// Runs `starting`, which makes a container join the networks, in its turn and to its end.
+    pub async fn join(
         &self,
-        creation: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+        starting: impl Future<Output = anyhow::Result<()>> + Send + 'static,
     ) -> anyhow::Result<()> {
-        let claim = Arc::clone(&self.claim);
-        let guarded = async move {
-            let released = claim.released.read().await;
-            anyhow::ensure!(!*released && !INTERRUPTED.load(Ordering::SeqCst), "the rig has been taken down");
-            creation.await
-        };
-        JANITOR.spawn(guarded).await?
-    }
-
-    /// For a creation to hold while its container joins the networks.
-    pub fn endpoints(&self) -> Arc<tokio::sync::Mutex<()>> {
-        Arc::clone(&self.claim.endpoints)
-    }
-
-    pub async fn start(&self, container: &Container) -> anyhow::Result<()> {
-        let (endpoints, container) = (self.endpoints(), container.clone());
+        let endpoints = self.endpoints.clone();
         self.create(async move {
-            let _turn = endpoints.lock().await;
-            container.start().await
+            let _turn = endpoints.joining().await;
+            starting.await
         })
         .await
     }
 
+    pub async fn start(&self, container: &Container) -> anyhow::Result<()> {
+        let container = container.clone();
+        self.join(async move { container.start().await }).await
+    }
+
     pub async fn remove(&self, container: &Container) -> anyhow::Result<()> {
-        let _turn = self.claim.endpoints.lock().await;
+        let _turn = self.endpoints.leaving().await;
         container.remove().await
     }
 
@@ -245,97 +134,20 @@ impl Lease {
             .await
     }
 
+    async fn create(
+        &self,
+        creation: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        Arc::clone(&self.claim).create(creation).await
+    }
+
     pub async fn release(&self) -> anyhow::Result<()> {
-        let claim = Arc::clone(&self.claim);
-        let removal = JANITOR.spawn(async move { claim.release().await }).await;
-        stay_if_interrupted();
-        removal?
+        Arc::clone(&self.claim).release().await
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.claim.held.load(Ordering::SeqCst) {
-            let claim = Arc::clone(&self.claim);
-            let (sender, removed) = std::sync::mpsc::channel();
-            JANITOR.spawn(async move {
-                claim.release_if_held().await;
-                sender.send(())
-            });
-            let _ = removed.recv();
-        }
-        stay_if_interrupted();
+        Arc::clone(&self.claim).abandon();
     }
-}
-
-/// The names and labels of what carries a label.
-struct Inventory {
-    containers: Vec<(String, HashMap<String, String>)>,
-    networks: Vec<(String, HashMap<String, String>)>,
-    volumes: Vec<(String, HashMap<String, String>)>,
-}
-
-impl Inventory {
-    async fn take(docker: &Docker, label: String) -> anyhow::Result<Self> {
-        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
-        let all_containers =
-            ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
-        let (containers, networks, volumes) = try_join3(
-            docker.list_containers(Some(all_containers)),
-            docker.list_networks(Some(ListNetworksOptions { filters: filters.clone() })),
-            docker.list_volumes(Some(ListVolumesOptions { filters })),
-        )
-        .await?;
-        Ok(Self {
-            containers: containers.into_iter().filter_map(|item| item.id.zip(item.labels)).collect(),
-            networks: networks.into_iter().filter_map(|item| item.id.zip(item.labels)).collect(),
-            volumes: volumes.volumes.into_iter().flatten().map(|item| (item.name, item.labels)).collect(),
-        })
-    }
-}
-
-async fn remove(docker: &'static Docker, rig: &str) -> anyhow::Result<()> {
-    let inventory = Inventory::take(docker, format!("{RIG_LABEL}={rig}")).await?;
-    let containers = inventory.containers.into_iter().map(|(name, _)| Container { docker, name });
-    // One at a time, for the reason given at `Claim::endpoints`.
-    let mut removals = Vec::new();
-    for container in containers {
-        removals.push(container.remove().await);
-    }
-    let (networks, volumes) = join(
-        join_all(inventory.networks.iter().map(|(id, _)| docker.remove_network(id))),
-        join_all(
-            inventory.volumes.iter().map(|(id, _)| docker.remove_volume(id, None::<RemoveVolumeOptions>)),
-        ),
-    )
-    .await;
-    let others = networks.into_iter().chain(volumes).map(|result| Ok(found(result).map(drop)?));
-    let outcome: anyhow::Result<()> = removals.into_iter().chain(others).collect();
-    let is_miscounted = outcome.as_ref().is_err_and(|error| error.to_string().contains("active endpoints"));
-    let note = if is_miscounted {
-        " (the network left is harmless; restarting the Docker engine clears the fault)"
-    } else {
-        ""
-    };
-    outcome.with_context(|| format!("removing the rig {rig}{note}"))
-}
-
-/// Removes the rigs of processes that were killed. Starting a rig does this too.
-pub async fn remove_abandoned_rigs() -> Result<()> {
-    let docker = engine().await?;
-    let Inventory { containers, networks, volumes } = Inventory::take(docker, OWNER_LABEL.to_owned()).await?;
-    let rigs: BTreeSet<_> = [containers, networks, volumes]
-        .into_iter()
-        .flatten()
-        .filter_map(|(_, mut labels)| labels.remove(RIG_LABEL).zip(labels.remove(OWNER_LABEL)))
-        .collect();
-    for (rig, owner) in rigs {
-        // A failure is not this run's concern: most likely another run is removing the same rig.
-        if serde_json::from_str(&owner).is_ok_and(|owner: Owner| owner.is_dead())
-            && let Err(error) = remove(docker, &rig).await
-        {
-            tracing::debug!("{error:#}");
-        }
-    }
-    Ok(())
 }

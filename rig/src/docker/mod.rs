@@ -2,8 +2,11 @@
 
 mod archive;
 mod container;
+mod endpoints;
+mod janitor;
 mod lease;
 mod owner;
+mod removal;
 
 use std::time::Duration;
 
@@ -14,8 +17,9 @@ use tokio::sync::OnceCell;
 pub(crate) use archive::{Files, pack, write_to_folder};
 pub(crate) use container::Container;
 pub use container::{Output, RunState};
+pub use janitor::on_interrupt;
 pub(crate) use lease::{Lease, Lifetime};
-pub use lease::{on_interrupt, remove_abandoned_rigs};
+pub use removal::remove_abandoned_rigs;
 
 use crate::{Error, Result};
 

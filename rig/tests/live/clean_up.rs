@@ -4,7 +4,9 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
 use futures::FutureExt;
-use localdb_rig::{A1, PATIENCE, Plan, RunState, Service, remove_abandoned_rigs, wait_until};
+use localdb_rig::{
+    A1, A2, B1, B2, HISTORIAN, PATIENCE, Plan, RunState, SQL, Service, remove_abandoned_rigs, wait_until,
+};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Makes this program hold a rig instead of running the tests.
@@ -58,6 +60,18 @@ pub async fn a_panic_or_a_cancelled_start_leaves_nothing() -> Result<()> {
         started = small_plan(&name).start() => drop(started?),
         begun = begun => drop(begun?),
     }
+    assert_eq!(remains_of(&name), [""; 0]);
+    Ok(())
+}
+
+/// A network whose endpoints the engine had miscounted would remain.
+pub async fn a_whole_rig_that_is_killed_and_started_again_leaves_nothing() -> Result<()> {
+    let rig = Plan::new(Service::ALL).named("whole").start().await?;
+    let (name, most) = (rig.name().to_owned(), [A1, A2, B1, B2, SQL, HISTORIAN]);
+    rig.kill(most).await?;
+    rig.start(most).await?;
+
+    rig.down().await?;
     assert_eq!(remains_of(&name), [""; 0]);
     Ok(())
 }
