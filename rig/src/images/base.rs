@@ -10,7 +10,8 @@ use futures::TryStreamExt;
 use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
-use super::{BASE, build, build_once, content_tag};
+use super::building::{build, build_once};
+use super::{BASE, content_tag};
 use crate::assets;
 use crate::docker::{Files, write_to_folder};
 use crate::error::last_lines;
@@ -45,6 +46,7 @@ async fn bootstrap(docker: &Docker, tag: &str, definition: &Files) -> Result<()>
     let mut archive = tempfile::tempfile()?;
     let script = Command::new("sh")
         .arg(folder.path().join("bootstrap.sh"))
+        .kill_on_drop(true)
         .stdin(Stdio::null())
         .stdout(archive.try_clone()?)
         .stderr(Stdio::piped())

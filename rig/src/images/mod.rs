@@ -1,24 +1,23 @@
 //! The rig's images. Each is tagged with a hash of what goes into it, so it is built once and is never stale.
 
 mod base;
+mod building;
 mod program;
 mod saved;
 
-use std::collections::HashMap;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use bollard::Docker;
 use bollard::query_parameters::{
-    BuildImageOptions, InspectImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
+    InspectImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
-use bollard::{Docker, body_full};
-use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
+use self::building::{build, build_once};
 use self::program::Program;
 use crate::docker::{self, Files, found};
 use crate::{Result, assets};
@@ -149,58 +148,6 @@ fn content_tag(repository: &str, files: &Files, other_inputs: &str) -> String {
 
 fn is_content_hash(version: &str) -> bool {
     hex::decode(version).is_ok_and(|bytes| bytes.len() == TAG_BYTES)
-}
-
-async fn exists(docker: &Docker, tag: &str) -> anyhow::Result<bool> {
-    Ok(found(docker.inspect_image(tag, None::<InspectImageOptions>).await)?.is_some())
-}
-
-/// Runs `building` unless the image exists, or appears while another process holds the lock.
-async fn build_once(
-    docker: &Docker,
-    tag: &str,
-    building: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    if exists(docker, tag).await? {
-        return Ok(());
-    }
-    tracing::info!("preparing the image {tag}");
-    let path =
-        std::env::temp_dir().join(format!("localdb-images-{}.lock", rustix::process::getuid().as_raw()));
-    let lock = File::options().create(true).append(true).open(&path);
-    let lock = lock.with_context(|| format!("opening {}", path.display()))?;
-    let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
-    if exists(docker, tag).await? {
-        return Ok(());
-    }
-    building.await.with_context(|| format!("preparing the image {tag}"))
-}
-
-async fn build(
-    docker: &Docker,
-    tag: &str,
-    context: &Files,
-    arguments: &[(&str, &str)],
-) -> anyhow::Result<()> {
-    let arguments: HashMap<_, _> =
-        arguments.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let options = BuildImageOptions {
-        dockerfile: "Dockerfile".to_owned(),
-        t: Some(tag.to_owned()),
-        buildargs: Some(arguments),
-        rm: true,
-        forcerm: true,
-        ..Default::default()
-    };
-    let mut progress =
-        docker.build_image(options, None, Some(body_full(docker::pack(context, 0o755)?.into())));
-    let mut log = String::new();
-    while let Some(step) = progress.next().await {
-        log.extend(
-            step.map_err(|error| anyhow!("{error:?}, after:\n{}", crate::error::last_lines(&log)))?.stream,
-        );
-    }
-    Ok(())
 }
 
 #[cfg(test)]

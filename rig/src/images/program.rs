@@ -8,7 +8,8 @@ use bollard::Docker;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
-use super::{build, build_once, content_tag};
+use super::building::{build, build_once};
+use super::content_tag;
 use crate::assets;
 use crate::docker::Files;
 
