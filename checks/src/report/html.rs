@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use minijinja::Environment;
 use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
 use serde_json::json;
 
 use super::manifest::Manifest;
@@ -39,6 +39,25 @@ pub fn render(report: &Report, folder: &Path, manifest: &Manifest) -> Result<Str
         "files": files,
         "charts": charts,
     });
+    fill(TEMPLATE, page)
+}
+
+fn fill(template: &str, page: serde_json::Value) -> Result<String> {
+    let mut engine = Environment::new();
+    // By default a name that the data lacks is left blank, and someone signs this page.
+    engine.set_undefined_behavior(UndefinedBehavior::Strict);
     // The name's ending turns escaping on.
-    Ok(Environment::new().render_named_str(HTML_FILE, TEMPLATE, Serde(page))?)
+    Ok(engine.render_named_str(HTML_FILE, template, Serde(page))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_the_data_lacks_is_an_error_and_not_a_blank() {
+        for template in ["{{ report.verdcit }}", "{% if report.verdcit %}refused{% endif %}"] {
+            assert!(fill(template, json!({"report": {"verdict": "rejected"}})).is_err(), "{template}");
+        }
+    }
 }

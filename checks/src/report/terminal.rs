@@ -57,7 +57,7 @@ fn label(name: &str, mode: Mode) -> String {
     if mode.is_control() { format!("{name}{CONTROL_MARK}") } else { name.to_owned() }
 }
 
-pub fn trial_line(name: &str, mode: Mode, trial: &Trial) -> String {
+fn trial_line(name: &str, mode: Mode, trial: &Trial) -> String {
     let (label, width) = (label(name, mode), catalogue::name_width() + CONTROL_MARK.len());
     format!("{}  {label:width$} {:5.1} s  {}", trial.finding.verdict, trial.seconds, trial.finding)
 }

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 
 fn all() -> Vec<&'static Entry> {
@@ -108,6 +110,55 @@ fn the_page_opens_with_the_verdict_keeps_text_as_text_and_loads_nothing() {
     for forbidden in ["<script", "src=", "<link", "http://", "https://", "ACCEPTED"] {
         assert!(!page.contains(forbidden), "{forbidden}");
     }
+}
+
+#[test]
+fn every_part_of_the_page_finds_its_data() {
+    let folder = tempfile::tempdir().unwrap();
+    let evidence = Path::new("evidence/metrics");
+    let save = |name, json: serde_json::Value| {
+        fs::create_dir_all(folder.path().join(evidence)).unwrap();
+        fs::write(folder.path().join(evidence).join(name), json.to_string()).unwrap();
+    };
+    let at = "2027-01-02T08:15:00Z";
+    let kill = json!({"began": at, "ended": at, "kind": "fault", "action": "kill", "services": ["site-a-1"]});
+    save(timeline::HISTORY_FILE, json!(vec![kill; 31]));
+    save(timeline::READINGS_FILE, json!([{"at": at, "node": "site-a-1", "backlog": 4, "pending": 2}]));
+
+    let mut report = passing(&all(), &[Mode::Check, Mode::Control]);
+    for mode in [Mode::Check, Mode::Control] {
+        let (evidence, overrides) = (Some(evidence.into()), vec![format!("set node.roles in {mode:?}")]);
+        let trial = Trial { evidence, overrides, injected_io_errors: true, ..trial(Verdict::Pass) };
+        report.record("metrics", mode, trial);
+    }
+    let setting = |key: &str| Setting { key: key.into(), value: "7".into() };
+    report.configurations.push(Treatment {
+        file: "press.yaml".into(),
+        runs_as: vec![localdb_rig::A1],
+        node: Some("press-1".into()),
+        cluster: None,
+        tuning: vec![setting("node.roles"), setting("redundancy.mode")],
+        swaps: vec![setting("node.name")],
+    });
+    report.not_tested.push("redundancy.mode: 7 was overridden".into());
+    report
+        .inputs
+        .push(Fingerprint { version: Some("0.1".into()), ..Fingerprint::of("Build", evidence, b"") });
+    let page = |report: &mut Report, stopped: Option<&str>| {
+        report.finish(stopped.map(String::from));
+        report.publish(folder.path()).unwrap();
+        fs::read_to_string(folder.path().join(HTML_FILE)).unwrap()
+    };
+
+    let accepted = page(&mut report, None);
+    for part in
+        ["Sync backlog", "and 1 more", "press-1", "overridden; see", "not in metrics", "Further overrides"]
+    {
+        assert!(accepted.contains(part), "{part}");
+    }
+    report.refusal = Some("the node refuses press.yaml".into());
+    assert!(page(&mut report, Some("it was interrupted")).contains("Also, it was interrupted."));
+    assert!(page(&mut passing(&all(), &[Mode::Control]), None).contains("PARTIAL"));
 }
 
 #[test]
