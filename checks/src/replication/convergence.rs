@@ -1,3 +1,4 @@
+use indicatif::HumanBytes;
 use localdb_rig::{A1, A2, MIB, Plan, Published, Result, Rig, SITE_A, SQL};
 use serde::{Deserialize, Serialize};
 
@@ -84,9 +85,9 @@ impl Check for Convergence {
         after_both.are_identical()?;
         after_both.both_hold(stored_by_both, INTACT)?;
         Ok(format!(
-            "{} MiB cached by one node, then {} bytes by both; {} rows identical in value, HLC and origin",
-            stored_by_one.size_bytes / MIB,
-            stored_by_both.size_bytes,
+            "{} cached by one node, then {} by both; {} rows identical in value, HLC and origin",
+            HumanBytes(stored_by_one.size_bytes as u64),
+            HumanBytes(stored_by_both.size_bytes as u64),
             after_both.0[0].row_count()
         ))
     }
@@ -107,6 +108,14 @@ mod tests {
             apart: copies(&[1, 2]),
             after_both: copies(&[1, 2]),
         }
+    }
+
+    #[test]
+    fn both_sizes_are_given_in_the_same_way() {
+        let mut evidence = evidence([EPOCH, EPOCH]);
+        (evidence.stored_by_one.size_bytes, evidence.stored_by_both.size_bytes) = (3 * MIB, 40 * MIB);
+        let result = Convergence::judge(&evidence).unwrap();
+        assert!(result.starts_with("3.00 MiB cached by one node, then 40.00 MiB by both"), "{result}");
     }
 
     #[test]

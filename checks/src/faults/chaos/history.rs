@@ -70,7 +70,6 @@ pub struct FileLoss {
     /// Alarms that were in the folder, and neither in its replacement nor in the peer's file.
     pub only_copies: BTreeSet<String>,
     /// Alarms in the replacement. An old one does not know that they have been delivered since.
-    #[serde(default)]
     pub brought_back: BTreeSet<String>,
     /// The highest generation in the replacement.
     pub cached_after: Option<i64>,

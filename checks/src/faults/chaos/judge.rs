@@ -60,15 +60,15 @@ pub fn judge(history: &History) -> Judgement {
         premise!(booted_from_cache(history, node), "{node} was not seen to start without central");
     }
 
+    let accepted = payloads(sends.iter().filter(|send| send.outcome == Outcome::Done)).len();
     let count = |wanted: fn(&Outcome) -> bool| sends.iter().filter(|send| wanted(&send.outcome)).count();
     Ok(format!(
-        "seed {}: {faults} faults; {} sends done, {} refused, {} maybe; {} alarms arrived, {repeats} repeats in \
-         faults' windows, {destroyed} destroyed by the rig; {deployments} deployments; equal copies",
+        "seed {}, {faults} faults. Alarms: {accepted} accepted, {} arrived, {destroyed} destroyed by the rig, \
+         {repeats} repeated under a fault. Requests: {} refused, {} unanswered. {deployments} deployments, equal copies",
         settings.seed,
-        count(|outcome| *outcome == Outcome::Done),
+        arrived.len(),
         count(|outcome| matches!(outcome, Outcome::Refused(_))),
         count(|outcome| matches!(outcome, Outcome::Maybe(_))),
-        arrived.len()
     ))
 }
 

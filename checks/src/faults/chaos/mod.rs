@@ -161,7 +161,7 @@ async fn play(nemesis: &mut Nemesis<'_>, Settings { seed, duration }: Settings) 
     let episodes = schedule::episodes(seed, duration);
     for (number, episode) in (1..).zip(&episodes) {
         let faults: Vec<_> = episode.faults.iter().map(|(fault, _)| fault).collect();
-        tracing::info!("episode {number} of {}: {faults:?}", episodes.len());
+        tracing::debug!("episode {number} of {}: {faults:?}", episodes.len());
         nemesis.play(episode).await?;
     }
     Ok(())

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub type Dice = Xoshiro256PlusPlus;
 
 /// Part of the name of every alarm that the first client sends.
-pub const FIRST_CLIENT: &str = "client-0";
+const FIRST_CLIENT: &str = "client-0";
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 /// What healing and recovery are expected to take. The run waits for as long as they do take.
 const RECOVERY_ALLOWANCE: Duration = Duration::from_secs(2);

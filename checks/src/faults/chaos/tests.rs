@@ -142,7 +142,7 @@ fn a_refused_alarm_may_arrive_only_if_the_other_node_took_it() {
 
 #[test]
 fn a_duplicate_needs_an_open_window_of_a_fault_that_can_cause_one() {
-    assert!(judge_after(|it| it.deliver(7, 15)).unwrap().contains("1 repeats"));
+    assert!(judge_after(|it| it.deliver(7, 15)).unwrap().contains("1 repeated"));
     for at in [9, 21] {
         assert_eq!(broken(judge_after(|it| it.deliver(7, at))), HAVE_A_CAUSE);
     }
@@ -249,4 +249,16 @@ fn too_little_traffic_no_fault_or_no_calm_is_inconclusive() {
     for spoil in spoilers {
         assert!(is_inconclusive(judge_after(|it| it.edit(spoil))));
     }
+}
+
+#[test]
+fn the_result_counts_an_alarm_given_to_both_nodes_as_accepted_once() {
+    let result = judge_after(|history| {
+        history.send(&[0, 1], Outcome::Done).send(&[500], Outcome::Maybe("no answer".into())).deliver(500, 15)
+    });
+    assert_eq!(
+        result.unwrap(),
+        "seed 1, 1 faults. Alarms: 100 accepted, 101 arrived, 0 destroyed by the rig, 0 repeated under a fault. \
+         Requests: 0 refused, 1 unanswered. 2 deployments, equal copies"
+    );
 }
