@@ -132,7 +132,14 @@ fn judge_reads_the_evidence_afresh_and_never_passes_what_is_missing() {
     fs::write(trial.join("evidence.json"), evidence.to_string()).unwrap();
     let (code, printed) = judge("run");
     assert!(code == 2 && printed.contains("aftermath.json"), "{printed}");
-    fs::write(trial.join("aftermath.json"), "\u{feff}{\"logs\": [],\r\n\"integrity\": []}").unwrap();
+    let aftermath = |exits: &str| {
+        let text =
+            format!("\u{feff}{{\"logs\": [],\r\n{exits}\"integrity\": [], \"disks_were_spared\": true}}");
+        fs::write(trial.join("aftermath.json"), text).unwrap();
+    };
+    aftermath("");
+    assert_eq!(judge("run").0, 2, "it does not say whether a node ended by itself");
+    aftermath(r#""unbidden_exits": [], "#);
     assert_eq!((judge("run").0, judge("run/evidence").0, judge("run/evidence/wire_privacy/").0), (0, 0, 0));
 
     evidence["key_found"] = ["as text"].into();

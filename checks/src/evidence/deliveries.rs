@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::verdict::{Judgement, premise, require};
 
 pub const ALL_ARRIVE: &str = "every accepted alarm arrives";
-pub const UNALTERED: &str = "nothing arrives but accepted alarms, byte for byte";
+const UNALTERED: &str = "nothing arrives but accepted alarms, byte for byte";
 pub const ONCE: &str = "no alarm arrives twice";
-pub const IN_ORDER: &str = "the events of one alarm arrive in order";
+const IN_ORDER: &str = "the events of one alarm arrive in order";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Deliveries {

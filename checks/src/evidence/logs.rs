@@ -7,7 +7,7 @@ use crate::verdict::{Judgement, premise, require};
 
 pub const NO_IO_ERROR: &str = "no log has an I/O error";
 pub const NO_PANIC: &str = "no node panics";
-pub const NO_SECRET: &str = "no log has a secret";
+const NO_SECRET: &str = "no log has a secret";
 
 /// The offending lines of one node's whole log, with secrets taken out.
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ use crate::evidence::logs::LogScan;
 use crate::report::timeline;
 use crate::verdict::{Finding, Judgement, Verdict, require};
 
+pub(super) const AFTERMATH_FILE: &str = "aftermath.json";
+
 const SOUND_FILE: &str = "every database file passes integrity_check";
 const STAYS_UP: &str = "no node ends unless the rig ended it";
 
@@ -20,12 +22,9 @@ const DEFAULT_FAILOVER_AFTER: Duration = Duration::from_secs(5);
 pub struct Aftermath {
     logs: Vec<LogScan>,
     integrity: Vec<(Service, String)>,
-    #[serde(default)]
     unbidden_exits: Vec<(Service, i64)>,
-    #[serde(default)]
     disks_were_spared: bool,
     /// How long copying a file paused a node, if that was long enough to move the Primary.
-    #[serde(default)]
     overlong_freeze: Option<Duration>,
 }
 
@@ -48,7 +47,7 @@ impl Aftermath {
             disks_were_spared: !rig.has_hurt_a_disk(),
             overlong_freeze,
         };
-        exhibits.save_json("aftermath.json", &aftermath)?;
+        exhibits.save_json(AFTERMATH_FILE, &aftermath)?;
         Ok(aftermath)
     }
 

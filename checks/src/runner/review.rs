@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use super::aftermath::Aftermath;
-use super::trial::OBJECTION_FILE;
+use super::aftermath::{AFTERMATH_FILE, Aftermath};
+use super::trial::{EVIDENCE_FILE, OBJECTION_FILE};
 use crate::check::Mode;
 use crate::registry;
 use crate::report::Decision;
 use crate::report::folder::EVIDENCE;
+use crate::report::timeline::HISTORY_FILE;
 use crate::verdict::{Finding, Judgement, Objection, Verdict, printable};
 
 /// Takes a run's folder, its `evidence` folder or one trial's. Returns a line for each trial, and the verdict.
@@ -35,7 +36,7 @@ pub fn of(folder: &Path) -> Result<(String, Decision)> {
 
 fn trials(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let folder = folder.canonicalize()?;
-    if ["evidence.json", "history.json"].iter().any(|file| folder.join(file).exists()) {
+    if [EVIDENCE_FILE, HISTORY_FILE].iter().any(|file| folder.join(file).exists()) {
         return Ok(vec![folder]);
     }
     let evidence = if folder.ends_with(EVIDENCE) { folder } else { folder.join(EVIDENCE) };
@@ -55,10 +56,10 @@ fn judge(label: &str, folder: &Path) -> Result<Finding> {
     let check = registry::find(name).context("a trial's folder has to keep the name of its check")?;
     let own = match read::<Finding>(folder, OBJECTION_FILE) {
         Ok(objection) if objection.verdict != Verdict::Pass => objection,
-        _ => Finding::from(read(folder, "evidence.json").and_then(|evidence| (check.judge)(&evidence))),
+        _ => Finding::from(read(folder, EVIDENCE_FILE).and_then(|evidence| (check.judge)(&evidence))),
     };
     let own = if mode.is_control() { own.of_control(check.control.breaks) } else { own };
-    Ok(match read::<Aftermath>(folder, "aftermath.json") {
+    Ok(match read::<Aftermath>(folder, AFTERMATH_FILE) {
         Ok(aftermath) => aftermath.weigh(own, (check.injects_io_errors)(mode)),
         Err(objection) => own.and(Err(objection)),
     })

@@ -18,6 +18,7 @@ use crate::verdict::{Finding, Judgement, Objection};
 /// The clause that every scenario relies on.
 const RESPONDS: &str = "the node starts, answers and does what the scenario waits for";
 
+pub(super) const EVIDENCE_FILE: &str = "evidence.json";
 /// Takes the place of the evidence when the scenario did not get to its end.
 pub(super) const OBJECTION_FILE: &str = "objection.json";
 
@@ -101,7 +102,7 @@ async fn try_and_judge(
 async fn play(check: &Entry, mode: Mode, rig: &Rig, exhibits: &Exhibits<'_>) -> Judgement {
     match (check.scenario)(rig, mode).await {
         Ok(evidence) => {
-            exhibits.save_json("evidence.json", &evidence)?;
+            exhibits.save_json(EVIDENCE_FILE, &evidence)?;
             (check.judge)(&evidence)
         }
         Err(error) => Err(object(error, exhibits).await?),
