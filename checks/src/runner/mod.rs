@@ -97,7 +97,9 @@ impl Run {
     }
 
     async fn run_trials(&self, journal: &Arc<Journal>) -> Result<()> {
-        let trials = self.checks.iter().flat_map(|check| self.modes.iter().map(move |mode| (*check, *mode)));
+        // The slowest checks are late in the registry. Started last, they would run on alone at the end.
+        let trials =
+            self.checks.iter().rev().flat_map(|check| self.modes.iter().map(move |mode| (*check, *mode)));
         let finished = stream::iter(trials)
             .take_while(|_| std::future::ready(journal.is_open()))
             .map(|(check, mode)| {
