@@ -62,6 +62,10 @@ impl Container {
         })
     }
 
+    pub async fn id(&self) -> Result<Option<String>> {
+        Ok(self.inspect().await?.and_then(|details| details.id))
+    }
+
     pub async fn image(&self) -> Result<Option<String>> {
         Ok(self.inspect().await?.and_then(|details| details.config?.image))
     }

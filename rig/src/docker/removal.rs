@@ -12,7 +12,7 @@ use futures::future::{join, join_all, try_join3};
 use super::endpoints::Endpoints;
 use super::owner::Owner;
 use super::{Container, engine, found};
-use crate::Result;
+use crate::{Result, Service};
 
 pub(super) const RIG_LABEL: &str = "localdb.rig";
 pub(super) const OWNER_LABEL: &str = "localdb.owner";
@@ -46,11 +46,17 @@ impl Inventory {
 pub(super) async fn remove_rig(docker: &'static Docker, rig: &str) -> anyhow::Result<()> {
     let inventory = Inventory::take(docker, format!("{RIG_LABEL}={rig}")).await?;
     let endpoints = &Endpoints::default();
-    let removals = join_all(inventory.containers.into_iter().map(|(name, _)| async move {
+    let remove = |(name, _)| async move {
         let _turn = endpoints.leaving().await;
         Container { docker, name }.remove().await
-    }))
-    .await;
+    };
+    // The others look up the gateway, and it looks up whom they dial. The engine waits out a look-up that nobody
+    // is left to answer, for 4 s, before it lets the asking container go.
+    let gateway = Container { docker, name: format!("{rig}-{}", Service::Gateway) }.id().await?;
+    let (last, first): (Vec<_>, Vec<_>) =
+        inventory.containers.into_iter().partition(|(id, _)| Some(id) == gateway.as_ref());
+    let mut removals = join_all(first.into_iter().map(remove)).await;
+    removals.extend(join_all(last.into_iter().map(remove)).await);
     let (networks, volumes) = join(
         join_all(inventory.networks.iter().map(|(id, _)| docker.remove_network(id))),
         join_all(

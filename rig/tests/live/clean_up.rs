@@ -76,6 +76,33 @@ pub async fn a_whole_rig_that_is_killed_and_started_again_leaves_nothing() -> Re
     Ok(())
 }
 
+pub async fn the_gateway_goes_when_nobody_is_left_to_dial_it() -> Result<()> {
+    let rig = Plan::new([A1]).named("order").start().await?;
+    let (name, now) = (rig.name().to_owned(), jiff::Timestamp::now());
+    let mut events = Command::new("docker")
+        .args(["events", "--since", &now.to_string(), "--format", "{{.Action}} {{.Actor.Attributes.name}}"])
+        .args([
+            "--filter",
+            &format!("label=localdb.rig={name}"),
+            "--filter",
+            "event=kill",
+            "--filter",
+            "event=destroy",
+        ])
+        .stdout(Stdio::piped())
+        .spawn()?;
+
+    rig.down().await?;
+    let seen: Result<Vec<_>, _> = BufReader::new(events.stdout.take().unwrap()).lines().take(3).collect();
+    events.kill()?;
+    events.wait()?;
+    assert_eq!(
+        seen?.join(", ").replace(&format!("{name}-"), ""),
+        "kill site-a-1, destroy site-a-1, kill gateway"
+    );
+    Ok(())
+}
+
 pub async fn a_signal_leaves_nothing() -> Result<()> {
     for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
         let (mut holder, name) = start_holder()?;

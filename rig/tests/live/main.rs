@@ -28,6 +28,7 @@ fn main() -> ExitCode {
     let trials = trials![
         clean_up::a_panic_or_a_cancelled_start_leaves_nothing,
         clean_up::a_whole_rig_that_is_killed_and_started_again_leaves_nothing,
+        clean_up::the_gateway_goes_when_nobody_is_left_to_dial_it,
         clean_up::a_signal_leaves_nothing,
         clean_up::the_rig_of_a_killed_run_is_removed_and_a_live_one_is_not,
         faults::a_node_that_cannot_start_is_reported_with_its_log,
