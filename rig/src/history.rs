@@ -32,17 +32,28 @@ impl Rig {
     }
 
     /// Does `work` and adds it to the history, whether or not it succeeds.
-    pub(crate) async fn record<T>(
+    ///
+    /// It goes on the heap: each layer around a verb holds a copy, and a scenario's would overflow the stack.
+    pub(crate) fn record<T>(
         &self,
         kind: EventKind,
         action: impl Into<String>,
         services: &[Service],
         work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let began = Timestamp::now();
-        let result = work.await;
-        self.remember(began, kind, action.into(), services, result.as_ref().err().map(ToString::to_string));
-        result
+    ) -> impl Future<Output = Result<T>> {
+        let work = Box::pin(work);
+        async move {
+            let began = Timestamp::now();
+            let result = work.await;
+            self.remember(
+                began,
+                kind,
+                action.into(),
+                services,
+                result.as_ref().err().map(ToString::to_string),
+            );
+            result
+        }
     }
 
     pub(crate) fn remember(
@@ -57,5 +68,21 @@ impl Rig {
         let event =
             Event { began, ended: Timestamp::now(), kind, action, services: services.to_vec(), error };
         self.state().history.push(event);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Node;
+
+    fn bytes<F: Future>(_verb: impl Fn(&'static Node) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    #[test]
+    fn a_verb_that_runs_a_container_takes_little_of_its_callers_stack() {
+        let sizes =
+            [bytes(|node| node.cli(&[])), bytes(|node| node.break_io()), bytes(|node| node.skew_clock(1))];
+        assert!(sizes.iter().all(|&size| size < 2048), "{sizes:?}");
     }
 }

@@ -218,12 +218,12 @@ impl Node {
         self.rig.container(self.service)
     }
 
-    async fn record<T>(
+    fn record<T>(
         &self,
         kind: EventKind,
         action: impl Into<String>,
         work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        self.rig.record(kind, action, &[self.service], work).await
+    ) -> impl Future<Output = Result<T>> {
+        self.rig.record(kind, action, std::slice::from_ref(&self.service), work)
     }
 }
