@@ -1,6 +1,7 @@
 //! What Linux says of this machine.
 
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result};
@@ -46,6 +47,12 @@ fn field(file: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
     let found = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
     Ok(found.with_context(|| format!("{file} has no {name}"))?.1.trim().to_owned())
+}
+
+pub fn is_in_memory(folder: &Path) -> Result<bool> {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    let volume = rustix::fs::statfs(folder).with_context(|| format!("cannot use {}", folder.display()))?;
+    Ok(volume.f_type == TMPFS_MAGIC)
 }
 
 pub fn unused_address() -> Result<SocketAddr> {

@@ -35,9 +35,12 @@ pub struct Bench {
     /// The size of the workload. Every other size follows from it
     #[arg(long, default_value_t = 100_000, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(100..))]
     pub rows: usize,
-    /// Runs of each measurement, in place of its own number
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: Option<u32>,
+    /// Runs of each measurement. A figure is their median
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Go on even if $TMPDIR is in memory, where a sync is free and the figures mean nothing
+    #[arg(long)]
+    allow_tmpfs: bool,
     /// cr-sqlite's loadable extension, to measure it too
     #[arg(long, value_name = "FILE", env = "CR_SQLITE")]
     pub cr_sqlite: Option<PathBuf>,
@@ -56,7 +59,7 @@ impl Bench {
     }
 
     async fn take(&self, measurement: &Measurement) -> Result<Section> {
-        let (mut samples, runs) = (Samples::default(), self.runs.unwrap_or(measurement.runs));
+        let (mut samples, runs) = (Samples::default(), self.runs);
         for run in 1..=runs {
             let began = Instant::now();
             (measurement.sample)(self, &mut samples).await?;
@@ -73,6 +76,12 @@ async fn main() -> Result<()> {
     if let Some(extension) = &bench.cr_sqlite {
         ensure!(extension.is_file(), "cr-sqlite's extension is not at {}", extension.display());
     }
+    let scratch = std::env::temp_dir();
+    ensure!(
+        bench.allow_tmpfs || !machine::is_in_memory(&scratch)?,
+        "{} is a tmpfs, where a sync costs nothing: set TMPDIR to a folder on a disk",
+        scratch.display()
+    );
     let (mut report, mut failed) = (Report::new(bench.rows)?, Vec::new());
     for measurement in MEASUREMENTS.iter().filter(|measurement| bench.wants(measurement)) {
         match bench.take(measurement).await {

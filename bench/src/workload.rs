@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use localdb_node::alarms::Event;
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
@@ -56,6 +57,12 @@ pub enum Change {
 
 pub fn rows(count: usize) -> Vec<Row> {
     (0..count).map(Row::numbered).collect()
+}
+
+/// The same rows under the keys that a node gives them, which rise with the event's time.
+pub fn rows_with_node_keys(count: usize) -> Result<Vec<Row>> {
+    let rekeyed = |row: Row| Ok(Row { id: Event::parse(&row.payload_json)?.id().to_owned(), ..row });
+    rows(count).into_iter().map(rekeyed).collect()
 }
 
 impl Row {

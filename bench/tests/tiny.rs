@@ -10,7 +10,7 @@ fn every_measurement_that_needs_no_containers_runs_and_reports() {
     let out = folder.path().join("out/bench.json");
     let mut bench = Command::new(env!("CARGO_BIN_EXE_localdb-bench"));
     let ran = bench
-        .args(["--rows", "100", "--runs", "1", "--skip", "rig", "--markdown", "--out"])
+        .args(["--rows", "100", "--runs", "1", "--skip", "rig", "--allow-tmpfs", "--markdown", "--out"])
         .arg(&out)
         .output()
         .unwrap();
@@ -28,4 +28,10 @@ fn every_measurement_that_needs_no_containers_runs_and_reports() {
         assert!(was_measured(&"LocalDb".into()), "{figure}");
         assert!(peers.into_iter().all(|peer| peer.is_null() || was_measured(peer)), "{figure}");
     }
+}
+
+#[test]
+fn a_folder_in_memory_is_refused() {
+    let ran = Command::new(env!("CARGO_BIN_EXE_localdb-bench")).env("TMPDIR", "/dev/shm").output().unwrap();
+    assert!(!ran.status.success() && String::from_utf8_lossy(&ran.stderr).contains("is a tmpfs"));
 }

@@ -23,7 +23,7 @@ const fn figure(name: &'static str, must: f64, goal: f64) -> Figure {
 
 pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let rows = workload::rows(bench.rows);
-    let (library, sqlite) = (Library::unpaired()?, Sqlite::new()?);
+    let (library, sqlite) = (Library::with_instant_peer()?, Sqlite::new()?);
     let cr_sqlite = bench.cr_sqlite.as_deref().map(CrSqlite::new).transpose()?;
     for (change, figure) in CHANGES {
         for peer in [&library as &dyn Embedded, &sqlite].into_iter().chain(cr_sqlite.as_deref()) {

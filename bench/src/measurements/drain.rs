@@ -23,13 +23,22 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let rows = workload::rows(bench.rows);
     samples.add(NEARBY, LOCALDB, rate(Historian::start().await?, &rows).await?);
 
-    let sqlite = Sqlite::new()?;
-    sqlite.change(Change::Insert, &rows)?;
-    samples.add(NEARBY, PLAIN_DELETES, rows.len() as f64 / sqlite.change(Change::Delete, &rows)?.wall);
+    samples.add(NEARBY, PLAIN_DELETES, delete_rate(&rows)?);
+    samples.add(
+        NEARBY,
+        "the same, with a node's keys",
+        delete_rate(&workload::rows_with_node_keys(bench.rows)?)?,
+    );
 
     let distant = Historian::start().await?.behind_delay(DELAY).await?;
     samples.add(DISTANT, LOCALDB, rate(distant, &rows[..rows.len() / 100]).await?);
     Ok(())
+}
+
+fn delete_rate(rows: &[Row]) -> Result<f64> {
+    let sqlite = Sqlite::new()?;
+    sqlite.change(Change::Insert, rows)?;
+    Ok(rows.len() as f64 / sqlite.change(Change::Delete, rows)?.wall)
 }
 
 /// From the opening of the gate until both queues are empty.
@@ -43,5 +52,5 @@ async fn rate(historian: Historian, rows: &[Row]) -> Result<f64> {
         second.until_pending(0).await
     })
     .await?;
-    historian.check_begins_with(rows).await.map(|()| rows.len() as f64 / seconds)
+    historian.check_got(rows).await.map(|()| rows.len() as f64 / seconds)
 }

@@ -67,7 +67,8 @@ async fn live_through(bench: &Bench, rows: &[Row], note: &mut impl FnMut(Figure,
     let drained = seconds(first.until("the drain", |status| status.alarms.pending <= left)).await?.0;
     note(DRAIN, drained / head.len() as f64);
     memory = memory.max(peak_memory([&first, &second])?);
-    historian.check_begins_with(head).await.map(|()| memory)
+    first.stop()?;
+    historian.check_got_at_least(head.len(), rows).await.map(|()| memory)
 }
 
 async fn backup(node: &Node, rows: usize) -> Result<f64> {

@@ -23,7 +23,7 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     first.send_alarms_in_batches(&rows).await?;
     first.make_primary().await?;
     first.until_pending(0).await?;
-    historian.check_begins_with(&rows).await?;
+    historian.check_got(&rows).await?;
     let watch = WATCH_PER_ROW * u32::try_from(bench.rows)?;
     sleep(watch / 2).await;
 

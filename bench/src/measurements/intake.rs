@@ -20,7 +20,7 @@ const ALONE: Figure = Figure::new("Intake over HTTP, 64 clients", Unit::PerSecon
 const REPLICATING: Figure = Figure::new("Intake over HTTP, 64 clients, peer connected", Unit::PerSecond);
 
 pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
-    let (rows, historian) = (workload::rows(bench.rows / 5), Historian::start().await?);
+    let (rows, historian) = (workload::rows_with_node_keys(bench.rows / 5)?, Historian::start().await?);
     let (mut alone, _) = site::pair(&historian)?;
     alone.start().await?;
     samples.add(ALONE, LOCALDB, localdb(&alone, &rows).await?);

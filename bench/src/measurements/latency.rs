@@ -1,5 +1,6 @@
 //! From before a write of one row until a query on the peer finds it.
 
+use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
@@ -12,10 +13,15 @@ use crate::meter::{seconds, until};
 use crate::peers::Embedded;
 use crate::peers::library::Library;
 use crate::peers::postgres::{POSTGRES, Postgres};
+use crate::site::{self, Historian};
 use crate::workload::{self, Change, Row, SELECT_ONE};
 
 const QUANTILES: [(f64, Figure); 2] =
     [(0.5, figure("Write to visible on the peer, p50")), (0.99, figure("Write to visible on the peer, p99"))];
+const THROUGH_HTTP: [(f64, Figure); 2] = [
+    (0.5, Figure::new("Alarm over HTTP to the peer's status, p50", Unit::Seconds)),
+    (0.99, Figure::new("Alarm over HTTP to the peer's status, p99", Unit::Seconds)),
+];
 /// The first writes wait for the connection.
 const WARM_UP_WRITES: usize = 10;
 /// Lets the acknowledgement of one write pass before the next begins.
@@ -27,6 +33,10 @@ const fn figure(name: &'static str) -> Figure {
 
 pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let rows = workload::rows(WARM_UP_WRITES + bench.rows / 100);
+    let through_http = nodes(&rows).await?;
+    for (share, figure) in THROUGH_HTTP {
+        samples.add(figure, LOCALDB, quantile(&through_http[WARM_UP_WRITES..], share));
+    }
     let measured = [
         (LOCALDB, localdb(&rows).await?),
         (POSTGRES, postgres(&rows, false).await?),
@@ -51,6 +61,17 @@ async fn localdb(rows: &[Row]) -> Result<Vec<f64>> {
     })
     .await?;
     peer.check(Change::Insert, rows).map(|()| lags)
+}
+
+async fn nodes(rows: &[Row]) -> Result<Vec<f64>> {
+    let (first, second) = site::connected_pair(&Historian::start().await?).await?;
+    let sent = Cell::new(0);
+    lags(rows, async |row| {
+        first.send_alarms(std::slice::from_ref(row)).await?;
+        sent.set(sent.get() + 1);
+        second.until_pending(sent.get()).await
+    })
+    .await
 }
 
 async fn postgres(rows: &[Row], peer_syncs: bool) -> Result<Vec<f64>> {

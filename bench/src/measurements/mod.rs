@@ -22,34 +22,31 @@ use crate::figure::Samples;
 
 pub struct Measurement {
     pub name: &'static str,
-    /// Fewer for the long ones, so that the whole takes minutes.
-    pub runs: u32,
     pub sample: for<'a> fn(&'a Bench, &'a mut Samples) -> LocalBoxFuture<'a, Result<()>>,
 }
 
 macro_rules! measurements {
-    ($($module:ident: $runs:literal),* $(,)?) => {
+    ($($module:ident),* $(,)?) => {
         &[$(Measurement {
             name: stringify!($module),
-            runs: $runs,
             sample: |bench, samples| Box::pin($module::sample(bench, samples)),
         }),*]
     };
 }
 
 pub const MEASUREMENTS: &[Measurement] = measurements![
-    bulk: 3,
-    catch_up: 3,
-    latency: 3,
-    intake: 3,
-    drain: 3,
-    boot: 1,
-    idle: 1,
-    rig: 1,
-    growth: 1,
-    full_queue: 1,
-    dead_letters: 1,
-    large_artifact: 1,
+    bulk,
+    catch_up,
+    latency,
+    intake,
+    drain,
+    boot,
+    idle,
+    rig,
+    growth,
+    full_queue,
+    dead_letters,
+    large_artifact,
 ];
 
 /// How many times the workload the large inputs are.

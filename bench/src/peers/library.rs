@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use localdb_node::engine::{LocalDb, Options};
+use anyhow::{Context, Result, ensure};
+use localdb_node::engine::{Epoch, LocalDb, Options, Request};
 use localdb_node::sync::{Keys, Replicator, SyncOptions};
 use rusqlite::Connection;
 use tempfile::TempDir;
@@ -15,6 +15,7 @@ use crate::workload::{SCHEMA, TABLE};
 
 pub struct Library {
     pub db: LocalDb,
+    has_instant_peer: bool,
     _folder: TempDir,
 }
 
@@ -25,21 +26,22 @@ pub struct End {
 }
 
 impl Library {
-    /// It captures, folds and cuts as a paired file does, without waiting for a peer to acknowledge.
-    pub fn unpaired() -> Result<Self> {
+    pub fn paired() -> Result<Self> {
         Self::open(false)
     }
 
-    pub fn paired() -> Result<Self> {
+    /// Its deferred work includes cutting the oplog, as it would once the peer had caught up.
+    pub fn with_instant_peer() -> Result<Self> {
         Self::open(true)
     }
 
-    fn open(paired: bool) -> Result<Self> {
+    fn open(has_instant_peer: bool) -> Result<Self> {
         let folder = TempDir::new()?;
-        let db = LocalDb::open(folder.path().join("local.db"), Options { paired, ..Options::default() })?;
+        let db =
+            LocalDb::open(folder.path().join("local.db"), Options { paired: true, ..Options::default() })?;
         db.execute_batch(SCHEMA)?;
         db.register(TABLE)?;
-        Ok(Self { db, _folder: folder })
+        Ok(Self { db, has_instant_peer, _folder: folder })
     }
 
     pub async fn listen(&self, key: &str) -> Result<End> {
@@ -80,7 +82,12 @@ impl Embedded for Library {
     }
 
     fn finish_deferred_work(&self) -> Result<()> {
-        Ok(self.db.maintain()?)
+        if self.has_instant_peer {
+            self.db.link(Epoch(0)).hear(&Request { seen: self.db.seen(), witness: None })?;
+        }
+        self.db.maintain()?;
+        ensure!(!self.has_instant_peer || self.db.stats().oplog_entries == 0, "the oplog was not cut");
+        Ok(())
     }
 }
 

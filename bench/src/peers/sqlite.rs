@@ -43,7 +43,7 @@ impl Sqlite {
         let folder = TempDir::new()?;
         let path = folder.path().join("plain.db");
         let connection = Connection::open(&path)?;
-        Library::unpaired()?.transact(&|model| {
+        Library::paired()?.transact(&|model| {
             for pragma in PRAGMAS {
                 let value: Value = model.pragma_query_value(None, pragma, |row| row.get(0))?;
                 connection.pragma_update(None, pragma, value)?;

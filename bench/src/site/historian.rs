@@ -42,15 +42,18 @@ impl Historian {
         json!({"enabled": true, "endpoint": format!("http://{}", self.endpoint), "api_key": KEY.trim_end()})
     }
 
-    /// Fails unless the first that it was sent are these rows' alarms, each once and in order.
-    pub async fn check_begins_with(&self, rows: &[Row]) -> Result<()> {
+    /// Fails unless it was sent exactly these rows' alarms, each once and in order.
+    pub async fn check_got(&self, rows: &[Row]) -> Result<()> {
+        self.check_got_at_least(rows.len(), rows).await
+    }
+
+    /// The same, for a drain that was stopped on its way.
+    pub async fn check_got_at_least(&self, least: usize, rows: &[Row]) -> Result<()> {
         let deliveries: Vec<Delivery> =
             HTTP.get(format!("http://{}/deliveries", self.control)).send().await?.json().await?;
-        let payloads = deliveries.iter().take(rows.len()).map(|delivery| &delivery.payload);
-        ensure!(
-            payloads.eq(rows.iter().map(|row| &row.payload_json)),
-            "the historian got other alarms than were sent"
-        );
+        let payloads = deliveries.iter().map(|delivery| &delivery.payload);
+        let expected = rows.iter().take(deliveries.len().max(least)).map(|row| &row.payload_json);
+        ensure!(payloads.eq(expected), "the historian got other alarms than were sent");
         Ok(())
     }
 }
