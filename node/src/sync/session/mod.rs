@@ -33,7 +33,7 @@ const QUEUED_FRAMES: usize = 16;
 /// The locks travel into blocking work, which a lost call does not stop. Its successor waits for them.
 pub struct LinkMemory {
     link: Link,
-    outgoing: Arc<tokio::sync::Mutex<Option<sender::HeldRound>>>,
+    outgoing: tokio::sync::Mutex<Option<sender::HeldRound>>,
     incoming: Arc<tokio::sync::Mutex<Option<IncomingRound>>>,
     audit: Mutex<audit::Memory>,
 }
@@ -171,6 +171,11 @@ impl Session {
     fn rounds_may_move(&self) -> bool {
         self.context.condition.borrow().call.schema_mismatch.is_none()
             && self.context.db.stats().damage.is_none()
+    }
+
+    /// Waits on a blocking thread, for no longer than the call lasts.
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        futures::executor::block_on(self.ended.run_until_cancelled(future))
     }
 
     /// Waits until `ready` holds, looking again whenever the database, the link or the condition changes.

@@ -17,6 +17,13 @@ pub enum Part {
     Frame(Bytes),
 }
 
+struct Received {
+    /// `None` if the call ended before the round had arrived.
+    outcome: engine::Result<Option<Outcome>>,
+    is_full: bool,
+    started: Instant,
+}
+
 const OUT_OF_TURN_REASON: &str = "its parts came out of turn";
 const OUT_OF_TURN: engine::Error = engine::Error::Malformed(OUT_OF_TURN_REASON);
 
@@ -30,18 +37,12 @@ pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> Cal
             partial.as_ref().map(|round| Resume { round: round.header().id, offset: round.received_bytes() });
         session.outbox.send(Message::Pull(Pull { request: session.memory.link.request(), resume })).await;
 
-        let Some(Part::Header { header, offset }) = parts.recv().await else {
+        let shared = session.clone();
+        let received;
+        (received, parts) = blocking(move || (receive(&shared, &mut partial, &mut parts), parts)).await;
+        let Some(Received { outcome, is_full, started }) = received else {
             return CallError::Lost(OUT_OF_TURN.to_string());
         };
-        let (started, is_full, shared) = (Instant::now(), header.is_full(), session.clone());
-        context.note(|condition| &mut condition.call.receiving_full_round, is_full);
-        let outcome;
-        (outcome, parts) = blocking(move || {
-            let collected = collect(&shared, &mut partial, (header, offset), &mut parts);
-            (collected.and_then(|round| round.map(|round| apply(&shared, round)).transpose()), parts)
-        })
-        .await;
-        context.note(|condition| &mut condition.call.receiving_full_round, false);
 
         let failure = outcome.as_ref().err().map(|error| format!("cannot apply a round: {error}"));
         context.note_failure(|condition| &mut condition.call.apply_failure, failure);
@@ -65,6 +66,21 @@ pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> Cal
             session.outbox.send(Message::SendFullRound).await;
         }
     }
+}
+
+/// Waits for the next round on the thread that applies it, so that no thread has to be found once it is there.
+fn receive(
+    session: &Session,
+    partial: &mut Option<IncomingRound>,
+    parts: &mut mpsc::Receiver<Part>,
+) -> Option<Received> {
+    let Part::Header { header, offset } = session.block_on(parts.recv())?? else { return None };
+    let (started, is_full) = (Instant::now(), header.is_full());
+    session.context.note(|condition| &mut condition.call.receiving_full_round, is_full);
+    let collected = collect(session, partial, (header, offset), parts);
+    let outcome = collected.and_then(|round| round.map(|round| apply(session, round)).transpose());
+    session.context.note(|condition| &mut condition.call.receiving_full_round, false);
+    Some(Received { outcome, is_full, started })
 }
 
 /// Takes in a round's frames. If the call ends first, what has arrived is left in `partial`.

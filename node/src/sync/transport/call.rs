@@ -51,7 +51,7 @@ pub struct Inbox {
 #[derive(Clone)]
 pub struct Outbox {
     urgent: mpsc::Sender<Message>,
-    bulk: mpsc::Sender<Message>,
+    bulk: mpsc::Sender<Vec<Message>>,
 }
 
 impl Call {
@@ -100,7 +100,8 @@ impl Outbox {
     pub(super) fn new() -> (Self, impl Stream<Item = Envelope> + Send + 'static) {
         let ((urgent, urgent_queue), (bulk, bulk_queue)) =
             (mpsc::channel(QUEUED_MESSAGES), mpsc::channel(QUEUED_MESSAGES));
-        let (urgent_queue, bulk_queue) = (ReceiverStream::new(urgent_queue), ReceiverStream::new(bulk_queue));
+        let urgent_queue = ReceiverStream::new(urgent_queue);
+        let bulk_queue = ReceiverStream::new(bulk_queue).flat_map(stream::iter);
         let mut codec = Codec::default();
         let urgent_first = stream::select_with_strategy(urgent_queue, bulk_queue, always_left);
         (Self { urgent, bulk }, urgent_first.map(move |message| codec.encode(message)))
@@ -111,9 +112,10 @@ impl Outbox {
         self.urgent.send(message).await.ok();
     }
 
-    /// Queues part of a round, blocking the thread while the link is busy. False once the call has ended.
-    pub fn send_bulk(&self, message: Message) -> bool {
-        self.bulk.blocking_send(message).is_ok()
+    /// Queues parts of a round, to leave in one write, blocking the thread while the link is busy. False once the
+    /// call has ended.
+    pub fn send_bulk(&self, messages: Vec<Message>) -> bool {
+        self.bulk.blocking_send(messages).is_ok()
     }
 }
 
