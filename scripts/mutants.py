@@ -62,7 +62,7 @@ MUTANTS: dict[str, Mutant] = {
         "storage/oplog.rs", "epochs::raise_seen(connection, seen.changes_since(&Vector::default()))?;", ""
     ),
     "fold-stores-position": Mutant("storage/oplog.rs", 'file::set_meta(connection, "folded", span.last)?;', ""),
-    "fold-unparks": Mutant("storage/oplog.rs", "parked::discard(connection, &row)?;", ""),
+    "fold-unparks": Mutant("storage/oplog.rs", "parked::discard(connection, row)?;", ""),
 }
 
 

@@ -44,6 +44,8 @@ pub fn engine_options(config: &Config) -> engine::Options {
         paired: config.local_db.is_paired(),
         max_oplog_entries: config.local_db.max_oplog_entries,
         tombstone_retention: config.local_db.tombstone_retention,
+        // Alarms' keys rise with time, so few pages are in use at once.
+        cache_bytes: 8 << 20,
         ..engine::Options::default()
     }
 }

@@ -53,7 +53,7 @@ impl LocalDb {
     pub fn open(path: impl AsRef<Path>, options: Options) -> Result<Self> {
         let (path, file_lock) = file::claim(path.as_ref())?;
         let epoch = Epoch::random();
-        let mut connection = file::open_writer(&path, options.durability)?;
+        let mut connection = file::open_writer(&path, &options)?;
         let capture = Capture::attach(&mut connection, epoch)?;
         let state = State::load(&connection, Arc::new(Catalog::load(&connection)?))?;
         let writer = Writer::new(connection, capture, state.seen.highest(), file_lock);

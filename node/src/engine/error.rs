@@ -79,7 +79,7 @@ pub fn corruption_reports() -> watch::Receiver<()> {
 
 impl Error {
     /// The same call can succeed once space has been freed. SQLite reports a quota as it does a failing disk,
-    /// so one that is met in the database itself does not count.
+    /// so in a program other than the node, one that is met in the database itself does not count.
     pub fn is_disk_full(&self) -> bool {
         match self {
             Self::Io { cause, .. } => {

@@ -17,6 +17,9 @@ pub struct Options {
     /// Bytes to keep free on the volume; see [`Space`](super::Space) for the default. Near that, history that
     /// is over an hour old goes, acknowledged or not: it could otherwise fill the disk past what sync can free.
     pub disk_reserve: Option<u64>,
+    /// The most memory for the writer's cache of pages. Bulk writes under random keys slow down once the
+    /// table's indexes outgrow it.
+    pub cache_bytes: u64,
     pub durability: Durability,
     pub clock: Clock,
 }
@@ -28,6 +31,7 @@ impl Default for Options {
             max_oplog_entries: 1_000_000,
             tombstone_retention: Duration::from_secs(7 * 24 * 60 * 60),
             disk_reserve: None,
+            cache_bytes: 32 << 20,
             durability: Durability::default(),
             clock: Clock::default(),
         }

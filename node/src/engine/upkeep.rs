@@ -24,12 +24,16 @@ impl LocalDb {
         let db = &*self.shared;
         let space = Space::of(file::folder_of(&db.path), db.options.disk_reserve);
         db.state.lock().short_of_space = space.is_some_and(Space::is_short);
-        // Shrinking goes first and last: on a full disk it is what makes room for the rest.
-        let shrunk = db.shrink();
-        db.tidy(&*db.exclusive()?)?;
-        db.recheck_missing_row()?;
-        db.prune_tombstones()?;
-        shrunk.and(db.shrink())
+        let trim = || {
+            db.tidy(&*db.exclusive()?)?;
+            db.recheck_missing_row()?;
+            db.prune_tombstones()
+        };
+        // Shrinking first would move pages that are about to be freed, but on a full disk it makes the room.
+        trim().or_else(
+            |error| if error.is_disk_full() { db.shrink().and_then(|()| trim()) } else { Err(error) },
+        )?;
+        db.shrink()
     }
 
     /// Empties the caches of pages, which a burst of work has filled. A
@@ -168,6 +172,7 @@ impl Shared {
     /// Gives free pages and an outgrown log back to the file system, letting writers in between the steps.
     fn shrink(&self) -> Result<()> {
         let mut released = false;
+        let short_of_space = self.state.lock().short_of_space;
         loop {
             let writer = self.exclusive()?;
             if !file::has_slack(&writer.connection, released)? {
@@ -176,7 +181,7 @@ impl Shared {
                 }
                 return Ok(());
             }
-            if let Err(error) = writer.transact(file::release_some_pages) {
+            if let Err(error) = writer.transact(|it| file::release_some_pages(it, short_of_space)) {
                 file::truncate_log(&writer.connection)?;
                 return Err(error);
             }

@@ -11,6 +11,8 @@ const REAL: u8 = 2;
 const TEXT: u8 = 3;
 const BLOB: u8 = 4;
 
+/// Room for a hash with a prefix, so that most keys take one allocation.
+const USUAL_KEY_BYTES: usize = 96;
 const UNREADABLE: Error = Error::Malformed("a value cannot be decoded");
 
 pub fn push(out: &mut Vec<u8>, value: ValueRef<'_>) {
@@ -34,7 +36,7 @@ pub fn push(out: &mut Vec<u8>, value: ValueRef<'_>) {
 /// Encodes a key so that two keys have the same bytes exactly when SQLite holds them equal.
 pub fn key<'a>(parts: impl IntoIterator<Item = ValueRef<'a>>) -> Vec<u8> {
     const INTEGER_RANGE: std::ops::Range<f64> = i64::MIN as f64..i64::MAX as f64;
-    let mut out = Vec::new();
+    let mut out = Vec::with_capacity(USUAL_KEY_BYTES);
     for part in parts {
         match part {
             ValueRef::Real(number) if number.fract() == 0.0 && INTEGER_RANGE.contains(&number) => {

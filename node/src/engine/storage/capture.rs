@@ -10,14 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
-use super::file;
-use super::oplog::{self, Change};
+use super::records::Change;
 use super::table::{Table, quote};
+use super::{file, oplog};
 use crate::engine::error::Result;
 use crate::engine::stamp::{Epoch, Hlc};
 use crate::engine::value;
 
-const EVENTS: [&str; 3] = ["insert", "update", "delete"];
+/// What ends the name of each of a table's triggers.
+const EVENTS: [&str; 4] = ["insert", "update", "delete", "rekey"];
 const APPEND: &str = "INSERT INTO localdb_oplog (hlc, epoch, table_id, key, deleted)";
 /// In place of an HLC: the rows being written are the peer's.
 const APPLYING: Hlc = 0;
@@ -122,17 +123,25 @@ pub fn has_other_triggers(connection: &Connection, tables: usize) -> Result<bool
 }
 
 pub fn install_triggers(connection: &Connection, table: &Table) -> Result<()> {
-    let written = format!("{APPEND} VALUES ({});", entry(table, "NEW.", false));
-    let deleted = format!("{APPEND} VALUES ({});", entry(table, "OLD.", true));
+    const GUARD: &str = "localdb_only_the_engine_may_write()";
+    let (written, deleted) = (entry(table, "NEW.", false), entry(table, "OLD.", true));
+    // A trigger of its own, so that a statement which sets no key column pays nothing for it.
+    let key_set = format!("UPDATE OF {}", table.each_key_column(", ", |name| name));
     let key_changed =
         table.each_key_column(" OR ", |name| format!("OLD.{name} IS NOT NEW.{name} COLLATE BINARY"));
-    let updated = format!("{APPEND} SELECT {} WHERE {key_changed}; {written}", entry(table, "OLD.", true));
-    for (event, body) in EVENTS.into_iter().zip([&written, &updated, &deleted]) {
+    let rekeyed = format!("({key_changed}) AND localdb_is_local_write()");
+    let triggers = [
+        ("INSERT", GUARD, &written),
+        ("UPDATE", GUARD, &written),
+        ("DELETE", GUARD, &deleted),
+        (&key_set, &rekeyed, &deleted),
+    ];
+    for (event, (statement, condition, entry)) in EVENTS.into_iter().zip(triggers) {
         let (trigger, table) = (trigger_name(table, event), quote(table.name()));
         connection.execute_batch(&format!(
             "DROP TRIGGER IF EXISTS main.{trigger};
-             CREATE TRIGGER main.{trigger} AFTER {event} ON {table} WHEN localdb_only_the_engine_may_write()
-             BEGIN {body} END"
+             CREATE TRIGGER main.{trigger} AFTER {statement} ON {table} WHEN {condition}
+             BEGIN {APPEND} VALUES ({entry}); END"
         ))?;
     }
     Ok(())

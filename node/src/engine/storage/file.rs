@@ -11,7 +11,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ffi};
 
 use crate::engine::error::{Error, Result};
-use crate::engine::options::Durability;
+use crate::engine::options::{Durability, Options};
 
 /// The layout of the file that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: i64 = 1;
@@ -58,7 +58,7 @@ pub fn lock(path: &Path) -> Result<FileLock> {
     }
 }
 
-pub fn open_writer(path: &Path, durability: Durability) -> Result<Connection> {
+pub fn open_writer(path: &Path, options: &Options) -> Result<Connection> {
     let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // Until the file is known to be ours, closing must not fold its log into it.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -68,11 +68,17 @@ pub fn open_writer(path: &Path, durability: Durability) -> Result<Connection> {
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
-    let synchronous = match durability {
+    let synchronous = match options.durability {
         Durability::PowerLoss => "FULL",
         Durability::ProcessCrash => "OFF",
     };
     connection.pragma_update(None, "synchronous", synchronous)?;
+    // A negative size counts kibibytes.
+    connection.pragma_update(
+        None,
+        "cache_size",
+        -i32::try_from(options.cache_bytes >> 10).unwrap_or(i32::MAX),
+    )?;
     if format.is_none() {
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
@@ -80,7 +86,6 @@ pub fn open_writer(path: &Path, durability: Durability) -> Result<Connection> {
     connection.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA journal_size_limit = 33554432;
-         PRAGMA cache_size = -32768;
          PRAGMA temp_store = MEMORY;
          PRAGMA recursive_triggers = ON;",
     )?;
@@ -168,9 +173,10 @@ pub fn has_slack(connection: &Connection, has_begun: bool) -> Result<bool> {
         && number(connection, "PRAGMA auto_vacuum")? == INCREMENTAL)
 }
 
-/// Gives back a few free pages: few, so that writers wait little and a nearly full disk has room for the log.
-pub fn release_some_pages(connection: &Connection) -> Result<()> {
-    let mut vacuum = connection.prepare("PRAGMA incremental_vacuum(256)")?;
+/// Gives back some free pages: few enough that writers wait little, and that a nearly full disk has room for the log.
+pub fn release_some_pages(connection: &Connection, short_of_space: bool) -> Result<()> {
+    let pages = if short_of_space { 256 } else { 2048 };
+    let mut vacuum = connection.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
     let mut freed = vacuum.query(())?;
     while freed.next()?.is_some() {}
     Ok(())

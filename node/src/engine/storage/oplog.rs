@@ -8,7 +8,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::records::{Record, Records, RowId};
+use super::records::{self, Change, Record, RowId};
 use super::{epochs, file, parked};
 use crate::engine::error::Result;
 use crate::engine::stamp::{Stamp, Vector};
@@ -24,12 +24,6 @@ pub struct Span {
     /// Entries up to here are reflected in the records.
     pub folded: i64,
     pub last: i64,
-}
-
-pub struct Change {
-    pub row: RowId,
-    pub position: i64,
-    pub record: Record,
 }
 
 impl Span {
@@ -128,14 +122,12 @@ pub fn fold(connection: &Connection, span: &mut Span, now_micros: i64) -> Result
     if span.unfolded() == 0 {
         return Ok(());
     }
-    let mut records = Records::prepare(connection)?;
     let any_parked = parked::any(connection)?;
     for chunk in changes(connection, span.folded, span.last) {
-        for Change { row, record, .. } in chunk? {
-            records.put(&row, record, now_micros)?;
-            if any_parked {
-                parked::discard(connection, &row)?;
-            }
+        let chunk = chunk?;
+        records::put_all(connection, &chunk, now_micros)?;
+        for Change { row, .. } in chunk.iter().filter(|_| any_parked) {
+            parked::discard(connection, row)?;
         }
     }
     let seen = stamps(connection, span.folded, span.last)?;
