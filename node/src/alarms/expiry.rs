@@ -18,8 +18,6 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60 * 60);
 const TICK: Duration = Duration::from_secs(5);
 const MIN_TICK: Duration = Duration::from_secs(1);
 const ROWS_PER_COMMIT: usize = 2000;
-/// A date further ahead than this comes from a wrong clock, then or now.
-const MAX_LEAD: Duration = Duration::from_hours(24);
 
 /// When each table was found to hold dates far ahead, and the latest of them.
 ///
@@ -137,7 +135,7 @@ impl AlarmSink {
         sighting: &Sighting,
     ) -> Result<[String; 3]> {
         let (now, mut sighting) = (self.now(), sighting.lock());
-        let far_ahead = time::text(time::after(now, MAX_LEAD));
+        let far_ahead = time::text(time::after(now, time::MAX_LEAD));
         let outlived = sighting.take_if(|(at, _)| time::between(*at, now) >= retention);
         if sighting.as_ref().is_none_or(|(at, _)| *at > now) {
             let latest = self.column(select_latest, ())?.pop();

@@ -1,7 +1,6 @@
 //! The one way into the queue, for intake, import, migration and salvage.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -13,8 +12,6 @@ use super::{tables, time};
 
 /// Far more alarms than change within one replication lag, which is all that the memory must span.
 const ALARMS_PER_GENERATION: usize = 8192;
-/// An imported enqueue time further ahead than this is replaced, since every later one would follow it.
-const MAX_LEAD: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -159,7 +156,7 @@ impl<'a> Inserter<'a> {
                      UNION ALL SELECT max(enqueued_at_utc) FROM alarm_sf_events
                                WHERE dead_lettered = 1 AND enqueued_at_utc < ?)",
             )?
-            .query_one([time::text(time::after(now, MAX_LEAD))], |row| row.get(0))?;
+            .query_one([time::text(time::after(now, time::MAX_LEAD))], |row| row.get(0))?;
         let newest = newest.as_deref().and_then(time::parse);
         let next_enqueue = newest.map_or(now, |newest| now.max(time::after(newest, time::TICK)));
         Ok(Self {
@@ -182,9 +179,10 @@ impl<'a> Inserter<'a> {
 
     fn write(&mut self, row: &NewRow) -> rusqlite::Result<bool> {
         let history = &row.history;
+        // A time far ahead is replaced, since every later one would follow it.
         let enqueued = history
             .enqueued
-            .filter(|enqueued| *enqueued < time::after(self.now, MAX_LEAD))
+            .filter(|enqueued| *enqueued < time::after(self.now, time::MAX_LEAD))
             .unwrap_or_else(|| self.take_time());
         // A dead letter's last attempt is its time of death, from which retention runs.
         let last_attempt = history.last_attempt.or(history.dead.then_some(self.now));

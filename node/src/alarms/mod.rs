@@ -36,6 +36,7 @@ mod time;
 pub use dead::{DeadFilter, DeadLetter, DeadPage, Retried};
 pub use drain::Drained;
 pub use error::SinkError;
+pub(crate) use event::ALTERED;
 pub use event::{Event, EventError, InputError, MAX_ALARM_ID_BYTES, MAX_EVENT_BYTES, MAX_NESTING};
 pub use insert::{Receipt, ReceiptStatus, Tally};
 pub use options::{SinkOptions, WhenFull};

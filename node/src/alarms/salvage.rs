@@ -84,7 +84,7 @@ fn carry_ledger(former: &Connection, new: &Connection) -> Result<u64> {
         // Damage can turn an entry into something other than text, and then it names no alarm.
         if let Ok((id, delivered_at)) = <(String, String)>::try_from(row) {
             removed += u64::from(tables::is_queued(new, &id)?);
-            tables::record_delivery(new, &id, &delivered_at)?;
+            tables::record_deliveries(new, &[&id], &delivered_at)?;
         }
     }
     Ok(removed)

@@ -104,8 +104,12 @@ pub(super) fn remove_event(transaction: &Connection, id: &str) -> rusqlite::Resu
     transaction.prepare_cached("DELETE FROM alarm_sf_events WHERE id = ?")?.execute([id])
 }
 
-pub(super) fn record_delivery(transaction: &Connection, id: &str, at: &str) -> rusqlite::Result<()> {
-    remove_event(transaction, id)?;
-    let sql = "INSERT INTO alarm_sf_delivered (id, delivered_at_utc) VALUES (?, ?) ON CONFLICT DO NOTHING";
-    transaction.prepare_cached(sql)?.execute([id, at]).map(drop)
+/// Two statements for them all, because SQLite copies aside each page that a statement changes.
+pub(super) fn record_deliveries(transaction: &Connection, ids: &[&str], at: &str) -> rusqlite::Result<()> {
+    let ids = serde_json::Value::from(ids).to_string();
+    let remove = "DELETE FROM alarm_sf_events WHERE id IN (SELECT value FROM json_each(?))";
+    transaction.prepare_cached(remove)?.execute([&ids])?;
+    let record =
+        "INSERT OR IGNORE INTO alarm_sf_delivered (id, delivered_at_utc) SELECT value, ? FROM json_each(?)";
+    transaction.prepare_cached(record)?.execute([at, &ids]).map(drop)
 }

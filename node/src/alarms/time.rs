@@ -10,6 +10,8 @@ use crate::engine::LocalDb;
 
 /// The smallest difference that the text shows.
 pub const TICK: Duration = Duration::from_nanos(100);
+/// A date further ahead than this comes from a wrong clock, then or now.
+pub const MAX_LEAD: Duration = Duration::from_hours(24);
 
 pub fn now(db: &LocalDb) -> Timestamp {
     db.options().clock.now()

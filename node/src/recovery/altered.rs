@@ -5,11 +5,10 @@
 
 use rusqlite::Connection;
 
-use crate::alarms::Event;
+use crate::alarms::{ALTERED, Event};
 use crate::engine::{self, LocalDb};
 
 const QUEUES: [&str; 2] = ["alarm_sf_events", "alarm_sf_held"];
-const REASON: &str = "changed on disk: the payload no longer matches the id";
 
 /// Makes such alarms dead letters. `former` is a scratch copy.
 pub fn condemn(former: &LocalDb) -> engine::Result<()> {
@@ -19,7 +18,7 @@ pub fn condemn(former: &LocalDb) -> engine::Result<()> {
                 "UPDATE {table} SET dead_lettered = 1, last_attempt_utc = NULL, last_error = ? WHERE rowid = ?"
             ))?;
             for rowid in altered_rows(transaction, table)? {
-                condemn.execute((REASON, rowid))?;
+                condemn.execute((ALTERED, rowid))?;
             }
         }
         Ok(())

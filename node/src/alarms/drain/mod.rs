@@ -134,10 +134,10 @@ impl AlarmSink {
         let trial_is_due = trial_now || drain.trial_due.is_some_and(|due| due <= Instant::now());
         let mut plan = drain.planner.plan();
         loop {
-            let Selection { batch, outranked, unparsable, next_due, queue_is_empty, .. } =
+            let Selection { batch, outranked, damaged, next_due, queue_is_empty, .. } =
                 self.select(drain, db, plan.clone()).await?;
             let mut settlement = Settlement { outranked, fates: Vec::new() };
-            settlement.fates.extend(unparsable.into_iter().map(|(id, reason)| (id, Fate::Dead(reason))));
+            settlement.fates.extend(damaged.into_iter().map(|(id, reason)| (id, Fate::Dead(reason))));
 
             if !batch.is_empty() || !settlement.is_empty() {
                 let drained = self.send(drain, historian, &plan, batch, &mut settlement).await;

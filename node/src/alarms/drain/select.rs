@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use super::planner::{Plan, ladder};
 use crate::alarms::insert::unparsable_reason;
-use crate::alarms::{Event, tables, time};
+use crate::alarms::{ALTERED, Event, tables, time};
 
 /// Well under the 4 MiB that gRPC servers take by default. A larger event goes alone.
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -29,8 +29,8 @@ pub struct Selection {
     pub batch: Vec<Queued>,
     /// Copies of events that the ledger knows.
     pub outranked: Vec<String>,
-    /// Ids with the reason.
-    pub unparsable: Vec<(String, String)>,
+    /// Events whose stored payload is not the one that was taken in, each with the reason.
+    pub damaged: Vec<(String, String)>,
     /// When the first of the events that were passed over may go.
     pub next_due: Option<Timestamp>,
     pub queue_is_empty: bool,
@@ -234,7 +234,8 @@ impl Selector<'_> {
             .prepare_cached("SELECT payload_json FROM alarm_sf_events WHERE rowid = ?")?
             .query_one([rowid], |row| Ok(Event::from_bytes(row.get_ref(0)?.as_bytes()?)))?;
         match event {
-            Err(error) => selection.unparsable.push((id, unparsable_reason(&error))),
+            Err(error) => selection.damaged.push((id, unparsable_reason(&error))),
+            Ok(event) if event.id != id => selection.damaged.push((id, ALTERED.to_owned())),
             Ok(Event { payload, .. }) => {
                 selection.bytes += id.len() + payload.len();
                 if selection.bytes > MAX_BATCH_BYTES && !selection.batch.is_empty() {

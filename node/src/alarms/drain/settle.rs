@@ -27,12 +27,12 @@ impl Settlement {
                      dead_lettered = attempt_count + 1 >= ?4
                  WHERE id = ?1 AND +dead_lettered = 0 RETURNING dead_lettered",
             )?;
-            let mut deaths = Vec::new();
+            let (mut delivered, mut deaths) = (Vec::new(), Vec::new());
             for (id, fate) in &self.fates {
                 let (reason, attempts_allowed) = match fate {
                     Fate::Unchanged => continue,
                     Fate::Delivered => {
-                        tables::record_delivery(transaction, id, &now)?;
+                        delivered.push(id.as_str());
                         continue;
                     }
                     Fate::Dead(reason) => (reason, 0),
@@ -44,6 +44,7 @@ impl Settlement {
                     deaths.extend(died?.then_some((id, reason)));
                 }
             }
+            tables::record_deliveries(transaction, &delivered, &now)?;
             for id in &self.outranked {
                 tables::remove_event(transaction, id)?;
             }

@@ -16,6 +16,8 @@ pub(super) use self::document::read_objects;
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
 pub const MAX_ALARM_ID_BYTES: usize = 1024;
 pub const MAX_NESTING: usize = 32;
+/// Why a stored event is dead when its payload gives another id than the one that it is stored under.
+pub(crate) const ALTERED: &str = "changed on disk: the payload no longer matches the id";
 
 /// Why some text is not an event.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -156,6 +156,20 @@ async fn a_stored_payload_that_does_not_parse_dies_unsent_and_blocks_nothing() {
 }
 
 #[tokio::test]
+async fn a_stored_payload_that_has_changed_is_never_sent_under_the_true_id() {
+    let node = Sink::new();
+    node.give(&["pump.raise", "pump.clear"]);
+    let alter =
+        "UPDATE alarm_sf_events SET payload_json = replace(payload_json, 'raise', 'raisf') WHERE rowid = 1";
+    node.db.execute_batch(alter).unwrap();
+
+    node.drain().await;
+
+    assert_eq!(node.historian.calls(), [["pump.clear"]]);
+    assert!(node.dead()[0].last_error.as_ref().unwrap().starts_with("changed on disk"));
+}
+
+#[tokio::test]
 async fn the_ledger_outranks_a_copy_that_is_already_in_the_queue() {
     let node = Sink::new();
     node.give(&["late", "fresh"]);
