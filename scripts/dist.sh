@@ -16,7 +16,7 @@ root=$stage/$name
 
 install -D -t "$root/bin" "$bin/localdb-node" "$bin/localdb-gate" "$bin/localdb-rig"
 # At the paths that they have here, so that the links in the docs hold.
-cp -R --parents docs packaging proto docker docker-compose.yml scripts/setup.sh "$root"
+cp -R --parents CHANGELOG.md docs packaging proto docker docker-compose.yml scripts/setup.sh "$root"
 
 images=$("$root/bin/localdb-rig" images)
 # shellcheck disable=SC2086 # one tag a word
