@@ -10,6 +10,7 @@ mod config;
 mod deployment;
 mod download;
 mod failure;
+mod formats;
 mod gate;
 mod harness;
 mod http;
