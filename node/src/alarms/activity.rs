@@ -18,6 +18,8 @@ pub(super) struct Activity {
     pub refusal_warning: time::Throttle,
     pub eviction_warning: time::Throttle,
     pub drain_error: Option<String>,
+    /// How many damaged events the drain is leaving to the peer.
+    pub damaged: usize,
     /// The first and the last of the turns in a row that could not use the database.
     pub failed_turns: Option<(Instant, Instant)>,
     /// The oldest event's enqueue time, and the earliest time at which it is known to have been there.

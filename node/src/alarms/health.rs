@@ -29,6 +29,14 @@ impl AlarmSink {
                 "check the disk that holds the database; the drain keeps trying",
             ));
         }
+        if activity.damaged > 0 {
+            concerns.push(Concern::degraded(
+                "alarms_damaged",
+                format!("pending alarms that have changed on this node's disk, and are not sent: {}", activity.damaged),
+                "make the peer Primary, so that it sends its copies, then check this disk and `reseed` this node; \
+                 after a day they become dead letters on both",
+            ));
+        }
         if status.dead > 0 {
             concerns.push(Concern::degraded(
                 "dead_letters",

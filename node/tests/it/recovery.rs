@@ -9,7 +9,7 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Machine, Pair, random_bytes, unused_address};
+use crate::harness::{Historian, Machine, Pair, random_bytes, unused_address};
 
 pub const DATABASE: &str = "data/otopcua-localdb.db";
 const PAGE_BYTES: usize = 4096;
@@ -262,4 +262,25 @@ async fn corruption_that_intake_meets_later_makes_the_node_unhealthy() {
     let health = machine.get("/health/ready").await;
     assert_eq!(health.status(), 503);
     assert!(health.text().await.unwrap().contains("database_corrupt"));
+}
+
+#[tokio::test]
+async fn an_alarm_damaged_on_the_primary_is_delivered_whole_by_the_peer() {
+    let historian = Historian::new();
+    let mut pair = Pair::delivering_to(&historian, "external").await;
+    pair.start().await;
+    pair.first.give(&["pump.raise"]).await;
+    pair.second.wait_for_depth(1, 0).await;
+    let mut file = pair.first.stop().await.read(DATABASE).unwrap();
+    let label = file.windows(10).position(|bytes| bytes == b"pump.raise").unwrap();
+    file[label] = b'd';
+    pair.first.write(DATABASE, file);
+
+    pair.first.start().await.appoint("primary", "10m").await;
+    pair.first.wait_for_reason("alarms_damaged").await;
+    pair.first.appoint("secondary", "10m").await;
+    pair.second.appoint("primary", "10m").await;
+
+    pair.first.wait_for_depth(0, 0).await;
+    assert_eq!(historian.accepted(), ["pump.raise"]);
 }

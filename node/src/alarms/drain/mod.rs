@@ -3,6 +3,7 @@
 mod planner;
 mod select;
 mod settle;
+mod spared;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use self::planner::{Fate, Plan, Planner, Verdict};
 use self::select::{Queued, Selection, StalledHead};
 use self::settle::Settlement;
+use self::spared::Spared;
 use super::error::{Result, SinkError};
 use super::{AlarmSink, DrainState, SinkOptions, time};
 use crate::engine::LocalDb;
@@ -43,6 +45,7 @@ pub(super) struct Drain {
     planner: Planner,
     /// Valid while the queue's arrangement is the one given.
     stalled_head: Option<(u64, StalledHead)>,
+    spared: Spared,
     /// An answer that could not be written. Until it is, sending more would only make duplicates.
     unsettled: Option<Arc<Settlement>>,
     /// The pass of that answer's batch, and when the answer came.
@@ -54,7 +57,14 @@ impl Drain {
     pub fn new(options: &SinkOptions) -> Self {
         let per_second = options.max_events_per_second.map_or(usize::MAX, |rate| rate as usize);
         let planner = Planner::new(options.batch_size.min(per_second).max(1));
-        Self { planner, stalled_head: None, unsettled: None, pass: None, trial_due: None }
+        Self {
+            planner,
+            stalled_head: None,
+            spared: Spared::default(),
+            unsettled: None,
+            pass: None,
+            trial_due: None,
+        }
     }
 }
 
@@ -125,8 +135,10 @@ impl AlarmSink {
         self.settle(drain, db).await?;
         let Some(pass) = self.shared.latch.pass() else {
             drain.planner.reset();
-            drain.stalled_head = None;
-            self.shared.activity.lock().at_rest();
+            (drain.stalled_head, drain.spared) = Default::default();
+            let mut activity = self.shared.activity.lock();
+            activity.damaged = 0;
+            activity.at_rest();
             return Ok(Drained::GateClosed);
         };
         self.release_held().await?;
@@ -136,14 +148,17 @@ impl AlarmSink {
         loop {
             let Selection { batch, outranked, damaged, next_due, queue_is_empty, .. } =
                 self.select(drain, db, plan.clone()).await?;
-            let mut settlement = Settlement { outranked, fates: Vec::new() };
-            settlement.fates.extend(damaged.into_iter().map(|(id, reason)| (id, Fate::Dead(reason))));
+            let found_damage = !damaged.is_empty();
+            let mut settlement = Settlement { outranked, fates: self.condemn(drain, db, damaged) };
 
             if !batch.is_empty() || !settlement.is_empty() {
                 let drained = self.send(drain, historian, &plan, batch, &mut settlement).await;
                 (drain.unsettled, drain.pass) = (Some(Arc::new(settlement)), Some((pass, Instant::now())));
                 self.settle(drain, db).await?;
                 return Ok(drained);
+            }
+            if found_damage {
+                continue;
             }
             drain.planner.found_nothing(&plan);
             if queue_is_empty {
@@ -169,13 +184,30 @@ impl AlarmSink {
     async fn select(&self, drain: &mut Drain, db: &LocalDb, plan: Plan) -> Result<Selection> {
         let arrangement = self.arrangement();
         let head = drain.stalled_head.take().filter(|(then, _)| *then == arrangement).map(|(_, head)| head);
-        let db = db.clone();
-        let read = move || {
-            db.read(|connection| Result::<_>::Ok(select::select(connection, &plan, head, time::now(&db))?))
-        };
+        let (db, now) = (db.clone(), self.now());
+        let spared = drain.spared.ids(now);
+        let read =
+            move || db.read(|it| Result::<_>::Ok(select::select(it, &plan, head, &spared, time::now(&db))?));
         let mut selection = blocking(read).await?;
+        drain.spared.forget(&selection.no_longer_queued);
         drain.stalled_head = selection.stalled_head.take().map(|head| (arrangement, head));
         Ok(selection)
+    }
+
+    /// Which of the damaged events die now.
+    fn condemn(
+        &self,
+        drain: &mut Drain,
+        db: &LocalDb,
+        damaged: Vec<(String, String)>,
+    ) -> Vec<(String, Fate)> {
+        let (paired, now) = (db.options().paired, self.now());
+        let doomed =
+            damaged.into_iter().filter(|(id, reason)| !(paired && drain.spared.spare(id, reason, now)));
+        let fates: Vec<_> = doomed.map(|(id, reason)| (id, Fate::Dead(reason))).collect();
+        drain.spared.forget(fates.iter().map(|(id, _)| id));
+        self.shared.activity.lock().damaged = drain.spared.ids(now).len();
+        fates
     }
 
     async fn send(

@@ -31,6 +31,8 @@ pub struct Selection {
     pub outranked: Vec<String>,
     /// Events whose stored payload is not the one that was taken in, each with the reason.
     pub damaged: Vec<(String, String)>,
+    /// Those of the spared events that have left the queue.
+    pub no_longer_queued: Vec<String>,
     /// When the first of the events that were passed over may go.
     pub next_due: Option<Timestamp>,
     pub queue_is_empty: bool,
@@ -84,13 +86,16 @@ impl Entry {
     }
 }
 
+/// The `spared` events are treated as if they were not there.
 pub fn select(
     connection: &Connection,
     plan: &Plan,
     head: Option<StalledHead>,
+    spared: &HashSet<String>,
     now: Timestamp,
 ) -> Result<Selection> {
-    let mut selector = Selector { connection, now, taken: HashSet::new(), selection: Selection::default() };
+    let mut selector =
+        Selector { connection, spared, now, taken: HashSet::new(), selection: Selection::default() };
     match plan {
         Plan::Oldest { limit, benched } => {
             selector.oldest(*limit, benched, head.filter(|head| head.holds.contains(&now)))?;
@@ -100,12 +105,18 @@ pub fn select(
         }
         Plan::Trial(alarms) => selector.first_of_each(alarms)?,
     }
+    for id in spared {
+        if !tables::is_queued(connection, id)? {
+            selector.selection.no_longer_queued.push(id.clone());
+        }
+    }
     selector.selection.queue_is_empty = tables::pending(connection)? == 0;
     Ok(selector.selection)
 }
 
 struct Selector<'a> {
     connection: &'a Connection,
+    spared: &'a HashSet<String>,
     now: Timestamp,
     taken: HashSet<String>,
     selection: Selection,
@@ -121,7 +132,7 @@ impl Selector<'_> {
         });
         self.selection.next_due = head.next_due;
         let mut waiting = HashSet::new();
-        scan(self.connection, &head.through.clone(), |entry| {
+        scan(self.connection, self.spared, &head.through.clone(), |entry| {
             let (place, alarm_id) = (entry.place.clone(), entry.alarm_id.clone());
             let held = [benched, &head.alarms, &waiting].iter().any(|alarms| alarms.contains(&alarm_id));
             if !held && !self.taken.contains(entry.id()) {
@@ -157,7 +168,7 @@ impl Selector<'_> {
         // By preference: an alarm that has had no part in this outage, a suspect, one that was tried.
         let mut candidates: [Vec<Entry>; 3] = Default::default();
         let (mut met, mut rows) = (benched.clone(), 0);
-        scan(self.connection, &Place::default(), |entry| {
+        scan(self.connection, self.spared, &Place::default(), |entry| {
             rows += 1;
             if met.insert(entry.alarm_id.clone())
                 && let Some(first) = self.first_in_turn(entry)?
@@ -178,7 +189,7 @@ impl Selector<'_> {
 
     fn first_of_each(&mut self, alarms: &HashSet<String>) -> Result<()> {
         let mut wanted = alarms.clone();
-        scan(self.connection, &Place::default(), |entry| {
+        scan(self.connection, self.spared, &Place::default(), |entry| {
             let full = wanted.remove(&entry.alarm_id)
                 && match self.first_in_turn(entry)? {
                     Some(first) => !self.take(first)?,
@@ -200,6 +211,7 @@ impl Selector<'_> {
         let mut visited = HashSet::new();
         while let Some(id) = chain.last().and_then(|entry| entry.follows.as_ref())
             && !self.taken.contains(id)
+            && !self.spared.contains(id)
             && id != chain[0].id()
             && visited.insert(id.clone())
             && let Some(forerunner) = self.pending(id)?
@@ -248,9 +260,10 @@ impl Selector<'_> {
     }
 }
 
-/// Visits the pending rows after `after`, oldest first.
+/// Visits the pending rows after `after` that are not spared, oldest first.
 fn scan(
     connection: &Connection,
+    spared: &HashSet<String>,
     after: &Place,
     mut visit: impl FnMut(Entry) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
@@ -259,7 +272,8 @@ fn scan(
          WHERE dead_lettered = 0 AND (enqueued_at_utc, id) > (?, ?) ORDER BY enqueued_at_utc, id"
     ))?;
     for entry in statement.query_map([&after.0, &after.1], Entry::read)? {
-        if visit(entry?)?.is_break() {
+        let entry = entry?;
+        if !spared.contains(entry.id()) && visit(entry)?.is_break() {
             break;
         }
     }

@@ -155,13 +155,35 @@ async fn a_stored_payload_that_does_not_parse_dies_unsent_and_blocks_nothing() {
     assert!(node.dead()[0].last_error.as_ref().unwrap().starts_with("the payload does not parse"));
 }
 
+const ALTER_RAISES: &str =
+    "UPDATE alarm_sf_events SET payload_json = replace(payload_json, 'raise', 'raisf')";
+
+#[tokio::test]
+async fn a_paired_node_writes_nothing_over_the_peers_copy_of_a_damaged_alarm_for_a_day() {
+    let node = Sink::paired();
+    node.give(&(0..150).map(|number| format!("pump.raise {number}")).collect::<Vec<_>>());
+    node.give(&["pump.clear"]);
+    node.db.execute_batch(ALTER_RAISES).unwrap();
+    let stamps = || {
+        node.column("SELECT CAST(hlc AS TEXT) FROM localdb_versions WHERE table_name = 'alarm_sf_events' AND NOT deleted")
+    };
+    let before = stamps();
+
+    node.drain().await;
+    assert_eq!((node.historian.accepted(), node.depth()), (vec!["pump.clear".into()], (150, 0)));
+    assert_eq!(stamps(), before[1..]);
+    assert!(node.concern("alarms_damaged").is_some());
+
+    node.pass_seconds(24 * 60 * 60);
+    node.drain().await;
+    assert_eq!((node.depth(), node.concern("alarms_damaged")), ((0, 150), None));
+}
+
 #[tokio::test]
 async fn a_stored_payload_that_has_changed_is_never_sent_under_the_true_id() {
     let node = Sink::new();
     node.give(&["pump.raise", "pump.clear"]);
-    let alter =
-        "UPDATE alarm_sf_events SET payload_json = replace(payload_json, 'raise', 'raisf') WHERE rowid = 1";
-    node.db.execute_batch(alter).unwrap();
+    node.db.execute_batch(ALTER_RAISES).unwrap();
 
     node.drain().await;
 
