@@ -17,6 +17,7 @@ use super::session::{LinkMemory, Session};
 use super::status::{Condition, PeerView, SyncCounters};
 use super::transport::CallError;
 use crate::engine::LocalDb;
+use crate::task;
 
 pub struct Context {
     pub db: LocalDb,
@@ -65,6 +66,16 @@ impl Context {
             task.await;
             stop_on_panic.disarm();
         }));
+    }
+
+    /// Runs work that blocks. Shutting down waits for it, since it may hold the database open.
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let running = self.tasks.token();
+        task::blocking(move || {
+            let _running = running;
+            work()
+        })
+        .await
     }
 
     pub fn count(&self, update: impl FnOnce(&mut SyncCounters)) {

@@ -139,7 +139,8 @@ impl Replicator {
         audit::verify(&self.context).await
     }
 
-    /// Gives the last writes a moment to reach the peer, then closes the connection and the port.
+    /// Gives the last writes a moment to reach the peer, then closes the connection and the port, and
+    /// waits for any round that is being read or applied.
     pub async fn shutdown(&self) {
         let session = self.context.session.lock().clone();
         if let Some(session) = session {

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::context::Context;
 use crate::engine::{self, LocalDb};
 use crate::heap;
-use crate::task::blocking;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Upkeep waits for a quiet second, but no longer than this. The more it has to fold, the less each row costs.
@@ -41,7 +40,7 @@ async fn maintain(context: &Context) {
             continue;
         }
         let db = context.db.clone();
-        let failure = blocking(move || db.maintain()).await.err();
+        let failure = context.blocking(move || db.maintain()).await.err();
         context.note_failure(
             |it| &mut it.upkeep_failure,
             failure.map(|error| format!("upkeep failed: {error}")),
@@ -65,7 +64,7 @@ async fn release_memory(context: &Context) {
             continue;
         }
         let db = context.db.clone();
-        if let Err(error) = blocking(move || db.release_memory().map(|()| heap::trim())).await {
+        if let Err(error) = context.blocking(move || db.release_memory().map(|()| heap::trim())).await {
             tracing::debug!(%error, "cannot release memory");
         }
         timeout(RELEASE_INTERVAL, changes.changed()).await.ok();
@@ -79,7 +78,7 @@ async fn retry_parked(context: &Context) {
             continue;
         }
         let db = context.db.clone();
-        if let Err(error) = blocking(move || retry_and_report(&db)).await {
+        if let Err(error) = context.blocking(move || retry_and_report(&db)).await {
             tracing::warn!(%error, "sync: cannot retry the parked changes");
         }
         sleep(PARKED_RETRY_INTERVAL).await;

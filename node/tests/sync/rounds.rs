@@ -109,3 +109,12 @@ async fn a_round_that_finds_the_file_busy_is_tried_again_on_the_same_connection(
     let status = pair.b.sync.status();
     assert_eq!((pair.b.rows(), status.parked_rows, status.counters.connections), (1, 0, 1));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_a_shutdown_no_thread_keeps_the_file_open() {
+    for _ in 0..20 {
+        let pair = Pair::start().await;
+        pair.a.put("x").await;
+        assert_eq!(pair.a.restart_without_closing().await.rows(), 1);
+    }
+}

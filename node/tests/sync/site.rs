@@ -96,6 +96,13 @@ impl Node {
         Self::start_in(self.folder, self.options).await
     }
 
+    /// Leaves it to the last handle to close the file.
+    pub async fn restart_without_closing(self) -> Self {
+        self.sync.shutdown().await;
+        drop((self.sync, self.db));
+        Self::start_in(self.folder, self.options).await
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.sync.listen_address().unwrap()
     }

@@ -15,7 +15,6 @@ use super::{Session, retry_delay};
 use crate::engine::{self, Audit, Digest, Vector};
 use crate::sync::context::Context;
 use crate::sync::message::Message;
-use crate::task::blocking;
 
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// An audit reads every row, so the pause after one is at least this many times as long as it took.
@@ -182,7 +181,7 @@ async fn compare(session: &Session) -> engine::Result<Option<Vec<TableComparison
     session.outbox.send(Message::AuditQuestion { id, seen: audit.seen().clone() }).await;
 
     // Both nodes read at once, and neither holds its snapshot open while it waits for the other.
-    let mine = async { digest(audit).await.map_err(Some) };
+    let mine = async { digest(session, audit).await.map_err(Some) };
     let theirs = async {
         let answer = answers.wait_for(|(answered, _)| *answered == id).await;
         answer.ok().and_then(|answer| answer.1.clone()).ok_or(None)
@@ -217,7 +216,7 @@ async fn answer_questions(session: &Session) -> Infallible {
                 return Ok(None);
             }
             let audit = snapshot(session).await?;
-            if *audit.seen() == seen { digest(audit).await.map(Some) } else { Ok(None) }
+            if *audit.seen() == seen { digest(session, audit).await.map(Some) } else { Ok(None) }
         };
         let digest =
             digested.await.inspect_err(|error| tracing::warn!(%error, "sync: cannot audit")).ok().flatten();
@@ -228,14 +227,18 @@ async fn answer_questions(session: &Session) -> Infallible {
 
 async fn snapshot(session: &Session) -> engine::Result<Audit> {
     let db = session.context.db.clone();
-    blocking(move || db.audit()).await
+    session.context.blocking(move || db.audit()).await
 }
 
 /// Dropping this future stops the reading.
-async fn digest(audit: Audit) -> engine::Result<Digest> {
+async fn digest(session: &Session, audit: Audit) -> engine::Result<Digest> {
     let abandoned = CancellationToken::new();
     let _abandon = abandoned.clone().drop_guard();
-    Ok(blocking(move || audit.digest(|| !abandoned.is_cancelled())).await?.unwrap_or_default())
+    Ok(session
+        .context
+        .blocking(move || audit.digest(|| !abandoned.is_cancelled()))
+        .await?
+        .unwrap_or_default())
 }
 
 fn differing(tables: &[TableComparison]) -> Vec<String> {

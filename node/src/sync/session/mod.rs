@@ -24,7 +24,6 @@ use super::status::{CallCondition, PeerView};
 use super::transport::{Call, CallError, Inbox, Outbox};
 use super::wire::Malformed;
 use crate::engine::{IncomingRound, Link, Request, SchemaDigest};
-use crate::task::blocking;
 
 const QUEUED_FRAMES: usize = 16;
 
@@ -162,7 +161,7 @@ impl Session {
     /// Comes before any round, because the greeting may show that this node must apply nothing.
     async fn greet(&self, request: Request) {
         let link = self.memory.link.clone();
-        if let Err(error) = blocking(move || link.greet(&request)).await {
+        if let Err(error) = self.context.blocking(move || link.greet(&request)).await {
             tracing::error!(%error, "sync: cannot take in the peer's greeting");
         }
     }
@@ -175,7 +174,9 @@ impl Session {
 
     /// Waits on a blocking thread, for no longer than the call lasts.
     fn block_on<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        futures::executor::block_on(self.ended.run_until_cancelled(future))
+        let outcome = futures::executor::block_on(self.ended.run_until_cancelled(future));
+        // The end of a call lifts a pause, which must not pass for a reason to go on.
+        outcome.filter(|_| !self.ended.is_cancelled())
     }
 
     /// Waits until `ready` holds, looking again whenever the database, the link or the condition changes.

@@ -10,7 +10,6 @@ use super::{Session, retry_delay};
 use crate::engine::{self, IncomingRound, Outcome, RoundHeader};
 use crate::sync::message::{Message, Pull, Resume};
 use crate::sync::transport::CallError;
-use crate::task::blocking;
 
 pub enum Part {
     Header { header: RoundHeader, offset: u64 },
@@ -39,7 +38,8 @@ pub async fn run(session: &Arc<Session>, mut parts: mpsc::Receiver<Part>) -> Cal
 
         let shared = session.clone();
         let received;
-        (received, parts) = blocking(move || (receive(&shared, &mut partial, &mut parts), parts)).await;
+        (received, parts) =
+            context.blocking(move || (receive(&shared, &mut partial, &mut parts), parts)).await;
         let Some(Received { outcome, is_full, started }) = received else {
             return CallError::Lost(OUT_OF_TURN.to_string());
         };

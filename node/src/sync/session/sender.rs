@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 use super::{Session, retry_delay};
 use crate::engine::{self, Extent, Round};
 use crate::sync::message::{Message, Pull, Resume};
-use crate::task::blocking;
 
 /// The last round made, kept until the peer's next request shows that it is done with it.
 pub struct HeldRound {
@@ -34,7 +33,8 @@ pub async fn run(session: &Arc<Session>, mut pulls: mpsc::Receiver<Pull>) {
             attempt.started = Instant::now();
             let (shared, pull) = (session.clone(), pull.clone());
             let answered;
-            (answered, attempt) = blocking(move || (answer(&shared, &pull, &mut attempt), attempt)).await;
+            (answered, attempt) =
+                session.context.blocking(move || (answer(&shared, &pull, &mut attempt), attempt)).await;
             let failure = answered.as_ref().err().map(|error| format!("cannot serve a round: {error}"));
             session.context.note_failure(|condition| &mut condition.call.serve_failure, failure);
             match answered {
