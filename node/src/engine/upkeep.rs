@@ -11,6 +11,10 @@ use super::storage::volume::Space;
 use super::writer::Writer;
 
 const TOMBSTONES_PER_COMMIT: usize = 10_000;
+/// Few enough that writers wait little.
+const PAGES_PER_SHRINK: u32 = 2048;
+/// Few enough that a nearly full disk has room for the log.
+const PAGES_PER_SHRINK_WITH_NO_ROOM: u32 = 256;
 /// Finding old tombstones reads every record, so it is done an eighth of the retention apart, up to this.
 const MAX_PRUNE_INTERVAL_MICROS: i64 = 60 * 60 * 1_000_000;
 /// The longest that a tombstone is kept when the disk is running out of space.
@@ -30,9 +34,7 @@ impl LocalDb {
             db.prune_tombstones()
         };
         // Shrinking first would move pages that are about to be freed, but on a full disk it makes the room.
-        trim().or_else(
-            |error| if error.is_disk_full() { db.shrink().and_then(|()| trim()) } else { Err(error) },
-        )?;
+        trim().or_else(|_| db.shrink().and(trim()))?;
         db.shrink()
     }
 
@@ -171,8 +173,7 @@ impl Shared {
 
     /// Gives free pages and an outgrown log back to the file system, letting writers in between the steps.
     fn shrink(&self) -> Result<()> {
-        let mut released = false;
-        let short_of_space = self.state.lock().short_of_space;
+        let (mut released, mut pages) = (false, PAGES_PER_SHRINK);
         loop {
             let writer = self.exclusive()?;
             if !file::has_slack(&writer.connection, released)? {
@@ -181,11 +182,16 @@ impl Shared {
                 }
                 return Ok(());
             }
-            if let Err(error) = writer.transact(|it| file::release_some_pages(it, short_of_space)) {
-                file::truncate_log(&writer.connection)?;
-                return Err(error);
+            match writer.transact(|connection| file::release_pages(connection, pages)) {
+                Ok(()) => released = true,
+                Err(error) => {
+                    file::truncate_log(&writer.connection)?;
+                    if pages == PAGES_PER_SHRINK_WITH_NO_ROOM {
+                        return Err(error);
+                    }
+                    pages = PAGES_PER_SHRINK_WITH_NO_ROOM;
+                }
             }
-            released = true;
             parking_lot::MappedMutexGuard::unlock_fair(writer);
         }
     }

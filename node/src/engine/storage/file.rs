@@ -173,9 +173,8 @@ pub fn has_slack(connection: &Connection, has_begun: bool) -> Result<bool> {
         && number(connection, "PRAGMA auto_vacuum")? == INCREMENTAL)
 }
 
-/// Gives back some free pages: few enough that writers wait little, and that a nearly full disk has room for the log.
-pub fn release_some_pages(connection: &Connection, short_of_space: bool) -> Result<()> {
-    let pages = if short_of_space { 256 } else { 2048 };
+/// Gives up to that many free pages back to the file system.
+pub fn release_pages(connection: &Connection, pages: u32) -> Result<()> {
     let mut vacuum = connection.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
     let mut freed = vacuum.query(())?;
     while freed.next()?.is_some() {}
