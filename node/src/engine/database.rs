@@ -22,7 +22,6 @@ use super::storage::parked::{self, ParkedRow};
 use super::storage::quarantine::{self, QuarantinedRow};
 use super::storage::readers::Readers;
 use super::storage::records::{Records, RowId};
-use super::value;
 use super::writer::Writer;
 
 /// An open database. Clones share it, and may be used from any thread.
@@ -101,8 +100,7 @@ impl LocalDb {
         writer.transact(|connection| {
             let mut records = Records::prepare(connection)?;
             let held_by_peer = |key: &Vec<Value>| {
-                let row = RowId { table_id, key: value::key(key.iter().map(Into::into)) };
-                Ok(records.get(&row)?.is_none_or(|record| stable.covers(record.stamp)))
+                Ok(records.get(&RowId::new(table_id, key))?.is_none_or(|record| stable.covers(record.stamp)))
             };
             keys.iter().map(held_by_peer).collect()
         })

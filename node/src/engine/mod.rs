@@ -47,6 +47,7 @@
 
 mod database;
 mod error;
+mod history;
 pub mod offline;
 mod options;
 mod register;

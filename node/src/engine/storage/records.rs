@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
+use rusqlite::types::Value;
 use rusqlite::types::ValueRef::{Blob, Integer, Null};
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, Statement, params_from_iter};
 
 use super::file;
 use crate::engine::error::Result;
 use crate::engine::stamp::Stamp;
+use crate::engine::value;
 
 const PAGE_RECORDS: usize = 1024;
 const RECORDS_PER_STATEMENT: usize = 64;
@@ -40,6 +42,10 @@ impl Change {
 }
 
 impl RowId {
+    pub fn new(table_id: i64, key: &[Value]) -> Self {
+        Self { table_id, key: value::key(key.iter().map(Into::into)) }
+    }
+
     /// Reads the first two columns, `table_id, key`.
     pub fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self { table_id: row.get(0)?, key: row.get(1)? })
