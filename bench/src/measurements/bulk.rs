@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::Bench;
 use crate::figure::{Figure, Samples, Unit, times};
+use crate::meter;
 use crate::peers::Embedded;
 use crate::peers::cr_sqlite::CrSqlite;
 use crate::peers::library::Library;
@@ -27,7 +28,15 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let cr_sqlite = bench.cr_sqlite.as_deref().map(CrSqlite::new).transpose()?;
     for (change, figure) in CHANGES {
         for peer in [&library as &dyn Embedded, &sqlite].into_iter().chain(cr_sqlite.as_deref()) {
-            samples.add(figure, peer.name(), peer.change(change, &rows)?.cpu);
+            let cpu = peer.change(change, &rows)?.cpu;
+            samples.add(figure, peer.name(), cpu);
+            if matches!(change, Change::Delete) && peer.name() == SQLITE {
+                samples.add(
+                    figure,
+                    "the same, giving its pages back",
+                    cpu + meter::cost(|| sqlite.shrink())?.cpu,
+                );
+            }
         }
     }
     Ok(())

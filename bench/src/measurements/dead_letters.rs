@@ -23,7 +23,7 @@ const LEGACY_FILE: &str = "legacy.db";
 pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let mut historian = Historian::start().await?.settings();
     historian["legacy_database"] = LEGACY_FILE.into();
-    for (subject, count) in [(A_TENTH, bench.rows / LARGE), (LOCALDB, bench.rows)] {
+    for (subject, count) in [(A_TENTH, bench.rows), (LOCALDB, bench.rows * LARGE)] {
         let (rows, mut node) =
             (workload::rows(count), Node::new("alone", json!({"alarm_historian": historian}))?);
         write_legacy_queue(&node.path(LEGACY_FILE), &rows)?;

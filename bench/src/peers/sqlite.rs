@@ -53,6 +53,12 @@ impl Sqlite {
         connection.execute_batch(SCHEMA)?;
         Ok(Self { connection, name, path, _folder: folder })
     }
+
+    /// What LocalDb's upkeep does after a large delete.
+    pub fn shrink(&self) -> Result<()> {
+        self.connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+        Ok(self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
 }
 
 impl Embedded for Sqlite {
