@@ -37,7 +37,8 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
 }
 
 async fn localdb(node: &Node, rows: &[Row]) -> Result<f64> {
-    let rate = rate(rows, async |_, row| node.send_alarms(std::slice::from_ref(row)).await).await?;
+    let senders = try_join_all((0..CLIENTS).map(|_| node.sender())).await?;
+    let rate = rate(rows, senders, async |sender, row| sender.send(std::slice::from_ref(row)).await).await?;
     node.until_pending(rows.len()).await.map(|()| rate)
 }
 
@@ -51,16 +52,20 @@ fn sqlite(rows: &[Row]) -> Result<f64> {
 async fn postgres(rows: &[Row]) -> Result<f64> {
     let postgres = Postgres::new().await?;
     let sessions = try_join_all((0..CLIENTS).map(|_| postgres.another_session())).await?;
-    let rate = rate(rows, async |client, row| sessions[client].insert(row).await).await?;
+    let rate = rate(rows, sessions, async |session, row| session.insert(row).await).await?;
     postgres.check(rows).await.map(|()| rate)
 }
 
-async fn rate(rows: &[Row], store: impl AsyncFn(usize, &Row) -> Result<()>) -> Result<f64> {
-    let client = async |number| {
+async fn rate<C>(
+    rows: &[Row],
+    clients: Vec<C>,
+    store: impl AsyncFn(&mut C, &Row) -> Result<()>,
+) -> Result<f64> {
+    let client = async |(number, mut client)| {
         for row in rows.iter().skip(number).step_by(CLIENTS) {
-            store(number, row).await?;
+            store(&mut client, row).await?;
         }
         anyhow::Ok(())
     };
-    Ok(rows.len() as f64 / seconds(try_join_all((0..CLIENTS).map(client))).await?.0)
+    Ok(rows.len() as f64 / seconds(try_join_all(clients.into_iter().enumerate().map(client))).await?.0)
 }

@@ -1,6 +1,5 @@
 //! From before a write of one row until a query on the peer finds it.
 
-use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
@@ -65,11 +64,11 @@ async fn localdb(rows: &[Row]) -> Result<Vec<f64>> {
 
 async fn nodes(rows: &[Row]) -> Result<Vec<f64>> {
     let (first, second) = site::connected_pair(&Historian::start().await?).await?;
-    let sent = Cell::new(0);
+    let (mut sender, mut sent) = (first.sender().await?, 0);
     lags(rows, async |row| {
-        first.send_alarms(std::slice::from_ref(row)).await?;
-        sent.set(sent.get() + 1);
-        second.until_pending(sent.get()).await
+        sender.send(std::slice::from_ref(row)).await?;
+        sent += 1;
+        second.until_pending(sent).await
     })
     .await
 }
@@ -89,7 +88,7 @@ async fn postgres(rows: &[Row], peer_syncs: bool) -> Result<Vec<f64>> {
     peer.check(rows).await.map(|()| lags)
 }
 
-async fn lags(rows: &[Row], write_and_find: impl AsyncFn(&Row) -> Result<()>) -> Result<Vec<f64>> {
+async fn lags(rows: &[Row], mut write_and_find: impl AsyncFnMut(&Row) -> Result<()>) -> Result<Vec<f64>> {
     let mut lags = Vec::new();
     for row in rows {
         lags.push(seconds(write_and_find(row)).await?.0);

@@ -3,6 +3,7 @@
 mod historian;
 mod node;
 mod process;
+mod sender;
 
 use std::sync::LazyLock;
 

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use localdb_rig::{Receipt, Status};
+use localdb_rig::Status;
 use reqwest::{Method, RequestBuilder, Response};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::HTTP;
 use super::process::{Process, program, run};
+use super::sender::Sender;
 use crate::machine::unused_address;
 use crate::meter::until;
 use crate::workload::{ROWS_PER_TRANSACTION, Row};
@@ -94,23 +94,14 @@ impl Node {
         send(self.request(Method::PUT, "/v1/redundancy").json(&role)).await.map(drop)
     }
 
-    /// Sends the rows' alarms in one request. Each has to be stored as new.
-    pub async fn send_alarms(&self, rows: &[Row]) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Reply {
-            results: Vec<Receipt>,
-        }
-        let lines: Vec<&str> = rows.iter().map(|row| row.payload_json.as_str()).collect();
-        let reply: Reply =
-            send(self.request(Method::POST, "/v1/alarms").body(lines.join("\n"))).await?.json().await?;
-        let stored = reply.results.iter().filter(|receipt| receipt.status == "stored").count();
-        ensure!(stored == rows.len(), "{stored} of {} alarms were stored", rows.len());
-        Ok(())
+    pub async fn sender(&self) -> Result<Sender> {
+        Sender::connect(self.address, &self.token).await
     }
 
     pub async fn send_alarms_in_batches(&self, rows: &[Row]) -> Result<()> {
+        let mut sender = self.sender().await?;
         for batch in rows.chunks(ROWS_PER_TRANSACTION) {
-            self.send_alarms(batch).await?;
+            sender.send(batch).await?;
         }
         Ok(())
     }
