@@ -1,5 +1,11 @@
 //! Keeps glibc's allocator from holding on to memory that is free. Other allocators are left as they are.
 
+use std::time::Duration;
+
+/// How long a blocking thread waits for more work. Until it ends, the small blocks that it has freed stay in a cache
+/// of its own, and each keeps a page resident.
+pub const THREAD_KEEP_ALIVE: Duration = Duration::from_millis(250);
+
 /// Call it before any thread starts. Left alone, glibc gives each thread a heap of its own, and each blocking
 /// thread that has once sorted part of the oplog keeps the room for that. It also raises, after each large
 /// allocation, how much free memory a heap may keep.

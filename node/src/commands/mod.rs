@@ -26,6 +26,7 @@ use clap::{Parser, Subcommand};
 
 use self::output::Output;
 use crate::config::Config;
+use crate::heap;
 use crate::node::HealthStatus;
 use crate::recovery::{reseed, restore};
 use crate::sync::generate_key;
@@ -106,11 +107,13 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
-    crate::heap::configure();
+    heap::configure();
     logging::start()?;
     // reqwest wants a default even for plain HTTP. This fails only if there is one already.
     let _ = crate::crypto::provider().as_ref().clone().install_default();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_keep_alive(heap::THREAD_KEEP_ALIVE).build();
+    let runtime = runtime.context("cannot start the async runtime")?;
     let outcome = runtime.block_on(dispatch(cli));
     runtime.shutdown_timeout(EXIT_GRACE);
     outcome
