@@ -91,7 +91,7 @@ impl Writer {
     }
 
     /// Makes the write that has just run part of the batch.
-    fn keep(&mut self, db: &Shared) -> Result<()> {
+    fn keep(&mut self, db: &Shared, changed_rows: bool) -> Result<()> {
         let Some(batch) = self.batch.as_mut().filter(|_| !self.capture.transaction_lost(&self.connection))
         else {
             return Err(Error::Misuse(
@@ -105,6 +105,9 @@ impl Writer {
             if let Some((table, reason)) = newly_broken {
                 let reason = format!("it is registered, and after this write {reason}");
                 return Err(Error::Refused { table: table.clone(), reason });
+            }
+            if changed_rows {
+                catalog.ensure_no_row_was_hidden(&self.connection)?;
             }
             let position = db.state.lock().oplog.last;
             catalog.put_capture_first(&self.connection, position)?;
@@ -168,8 +171,9 @@ impl LocalDb {
         let outer = WRITING_TO.replace(db.address());
         let ran = panic::catch_unwind(AssertUnwindSafe(|| -> Result<_, E> {
             let verdict = writer.enter(db)?.verdict.clone();
+            let changes_before = writer.connection.total_changes();
             let value = work(&writer.connection)?;
-            writer.keep(db)?;
+            writer.keep(db, writer.connection.total_changes() != changes_before)?;
             Ok((value, verdict))
         }));
         WRITING_TO.set(outer);

@@ -199,6 +199,23 @@ fn a_trigger_that_stops_the_statement_cannot_hide_the_row() {
 }
 
 #[test]
+fn such_a_trigger_is_refused_in_a_write_that_also_changes_rows() {
+    for action in [
+        "SELECT RAISE(FAIL, 'stop')",
+        "select raise (\n ignore )",
+        "INSERT OR FAIL INTO tags VALUES (NULL, 0)",
+    ] {
+        let (a, _) = pair();
+        let sql = format!(
+            "CREATE TRIGGER picky AFTER INSERT ON tags WHEN NEW.value = 1 BEGIN {action}; END; INSERT INTO tags VALUES ('x', 1)"
+        );
+        let refusal = a.write(|tx| anyhow::Ok(tx.execute_batch(&sql).is_ok())).unwrap_err();
+        assert!(refusal.to_string().contains("a write of its own"), "{action}: {refusal}");
+        assert_eq!(a.tags(), NO_ROWS);
+    }
+}
+
+#[test]
 fn capture_runs_first_however_a_trigger_was_created() {
     let ways: [fn(&mut Node); 4] = [
         |a| a.run(&format!("CREATE {DISCARD}")),

@@ -115,6 +115,31 @@ pub fn triggers(connection: &Connection, table: &Table) -> Result<Triggers> {
     })
 }
 
+/// A trigger that has overtaken capture and can end a statement without undoing it. Its row is then never logged.
+pub fn trigger_that_can_hide_a_row(connection: &Connection, table: &Table) -> Result<Option<String>> {
+    let mut select = connection.prepare_cached(
+        "SELECT name, sql FROM sqlite_schema
+         WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE
+           AND rowid > (SELECT rowid FROM sqlite_schema WHERE type = 'trigger' AND name = ?2)",
+    )?;
+    for trigger in select.query_map((table.name(), trigger_name(table, EVENTS[0])), |row| row.try_into())? {
+        let (name, sql): (String, String) = trigger?;
+        let words: Vec<_> =
+            sql.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|it| !it.is_empty()).collect();
+        let says = |phrase: &[&str]| {
+            words
+                .windows(phrase.len())
+                .any(|run| run.iter().zip(phrase).all(|(a, b)| a.eq_ignore_ascii_case(b)))
+        };
+        if says(&["AFTER"])
+            && [["RAISE", "IGNORE"], ["RAISE", "FAIL"], ["OR", "FAIL"]].iter().any(|it| says(it))
+        {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
 /// Whether there is any trigger besides those that capture this many tables.
 pub fn has_other_triggers(connection: &Connection, tables: usize) -> Result<bool> {
     let count = "SELECT count(*) FROM (SELECT type FROM main.sqlite_schema UNION ALL SELECT type FROM temp.sqlite_schema)

@@ -71,6 +71,19 @@ impl Catalog {
         Ok(())
     }
 
+    /// For a write that has changed both the schema and rows, before [`Self::put_capture_first`].
+    pub fn ensure_no_row_was_hidden(&self, connection: &Connection) -> Result<()> {
+        for table in &self.tables {
+            if let Some(trigger) = capture::trigger_that_can_hide_a_row(connection, table)? {
+                let reason = format!(
+                    "the new trigger {trigger:?} could hide this write's rows from the peer; create it in a write of its own"
+                );
+                return Err(Error::Refused { table: table.name().to_owned(), reason });
+            }
+        }
+        Ok(())
+    }
+
     pub fn schema(&self) -> Schema {
         schema_of(&self.tables)
     }
