@@ -15,6 +15,7 @@ pub mod http;
 pub mod node;
 mod preflight;
 pub mod recovery;
+pub mod running;
 pub mod sync;
 mod task;
 mod text;

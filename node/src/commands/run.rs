@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
-use crate::node::Node;
+use crate::running::Node;
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
     // With a handler in place, a file size limit fails the write instead of ending the process.

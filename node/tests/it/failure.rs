@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use futures::future::select_all;
 use localdb_node::engine;
 use localdb_node::http::{ErrorBody, Limits};
-use localdb_node::node::Node;
+use localdb_node::running::Node;
 use parking_lot::Mutex;
 use reqwest::Method;
 use secrecy::ExposeSecret;

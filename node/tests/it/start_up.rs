@@ -3,7 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 
 use localdb_node::deployment::DeploymentState;
-use localdb_node::node::{HealthStatus, Node};
+use localdb_node::node::HealthStatus;
+use localdb_node::running::Node;
 use serde_json::{Value, json};
 
 use crate::harness::{Machine, Pair};
