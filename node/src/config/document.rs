@@ -73,7 +73,7 @@ impl Document {
             .deserialize(serde_yaml::Deserializer::from_str(yaml))
             // Second, because the first pass bounds what aliases expand to.
             .and_then(|()| serde_yaml::from_str::<Untagged>(yaml))
-            .map_err(|error| without_value(&error.to_string()))?;
+            .map_err(|error| without_value(&error.to_string()) + unseen_cause(yaml, &error))?;
         Ok(document)
     }
 
@@ -99,6 +99,17 @@ fn without_value(message: &str) -> String {
     match (start, message.rsplit_once(", expected ")) {
         (Some(start), Some((_, expected))) => format!("{}expected {expected}", &message[..start]),
         _ => message.to_owned(),
+    }
+}
+
+/// The parser gives only a position, and in an editor these characters look like spaces.
+fn unseen_cause(yaml: &str, error: &serde_yaml::Error) -> &'static str {
+    match error.location().and_then(|place| yaml.lines().nth(place.line().saturating_sub(1))) {
+        Some(line) if line.trim_start_matches(' ').starts_with('\t') => {
+            "; that line is indented with a tab, and YAML needs spaces"
+        }
+        Some(line) if line.contains('\u{a0}') => "; that line has a no-break space, which YAML reads as text",
+        _ => "",
     }
 }
 

@@ -1,6 +1,6 @@
 //! Each section's defaults and valid ranges.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,7 +38,18 @@ pub fn config(settings: &Settings, file: &Path) -> Result<Config> {
             "central.artifact_path: each deployment replaces this file, so it must be one of its own".into(),
         );
     }
+    if config.node.is_driver()
+        && config.local_db.sync_listen().is_some_and(|sync| overlap(sync, config.http.listen))
+    {
+        return Err("local_db.sync_listen_port: http.listen has that port, and each needs its own".into());
+    }
     Ok(config)
+}
+
+/// Whether listening on one address takes the other. `0.0.0.0` covers IPv4, and `::` both families.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers = |a: IpAddr, b: IpAddr| a == b || a.is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() == b.port() && (covers(a.ip(), b.ip()) || covers(b.ip(), a.ip()))
 }
 
 fn node(settings: &Settings) -> Result<NodeConfig> {

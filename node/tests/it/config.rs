@@ -121,6 +121,9 @@ fn a_mistake_is_named_with_its_line_or_key() {
         ("  cluster_id: again", "`cluster_id` is given twice at line 3"),
         ("  roles: [drivr]", "node.roles: expected `driver` or `admin`"),
         ("local_db:\n\tpath: x", "line 4"),
+        ("local_db:\n\tpath: x", "indented with a tab"),
+        ("local_db:\n  path:\u{a0}x", "has a no-break space"),
+        ("local_db:\n\u{a0}\u{a0}path: x", "has a no-break space"),
         (
             "local_db: {sync_listen_port: 70000}",
             "local_db.sync_listen_port: expected a whole number from 0 to 65535",
@@ -155,6 +158,24 @@ fn a_mistake_is_named_with_its_line_or_key() {
         assert!(message.contains(expected), "{mistake:?} gave {message}");
     }
     assert!(refusal(b"node: {cluster_id: G\xf6teborg}").contains("not UTF-8"));
+}
+
+#[test]
+fn the_two_listeners_may_share_a_port_only_on_different_addresses() {
+    let yaml = |http: &str, sync: &str| {
+        format!(
+            "{MINIMAL}http: {{listen: '{http}:9000'}}\n\
+             local_db: {{sync_listen_address: '{sync}', sync_listen_port: 9000}}"
+        )
+    };
+    for (http, sync) in
+        [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "0.0.0.0"), ("0.0.0.0", "127.0.0.2"), ("127.0.0.1", "::")]
+    {
+        assert!(refusal(yaml(http, sync)).contains("http.listen has that port"), "{http} and {sync}");
+    }
+    for (http, sync) in [("127.0.0.1", "127.0.0.2"), ("[::1]", "0.0.0.0")] {
+        assert_eq!(load(&Machine::new("a"), yaml(http, sync)).err(), None);
+    }
 }
 
 #[test]
