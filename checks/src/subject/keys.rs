@@ -39,6 +39,7 @@ pub struct Swapped {
     /// What the rig's nodes have in its place, in words.
     pub replacement: &'static str,
     /// What `check-config` is shown if the value refers to a secret or a variable, which exist only at the plant.
+    /// It must not clash with a value that the file spells out, as a usual port or address could.
     pub stand_in: &'static str,
 }
 
@@ -50,11 +51,11 @@ pub const SWAPPED: &[Swapped] = &[
     swap("node.name", "the rig's name for the node", "node"),
     swap("node.cluster_id", "site-a", "site"),
     swap("secrets_dir", "the rig's secrets", "/run/secrets"),
-    swap("http.listen", "0.0.0.0:9000, inside the rig", "127.0.0.1:9000"),
+    swap("http.listen", "0.0.0.0:9000, inside the rig", "127.0.0.1:0"),
     swap("http.token", "the rig's token", STRANGE_KEY),
     swap("local_db.path", "/data/localdb.db, on a new volume", "/data/localdb.db"),
-    swap("local_db.sync_listen_address", "0.0.0.0, inside the rig", "127.0.0.1"),
-    swap("local_db.sync_listen_port", "8083", "8083"),
+    swap("local_db.sync_listen_address", "0.0.0.0, inside the rig", "127.0.0.254"),
+    swap("local_db.sync_listen_port", "8083", "1"),
     swap("local_db.peer_address", "the other node, through the rig's gateway", "peer.invalid:8083"),
     swap("local_db.api_key", "the rig's key", STRANGE_KEY),
     swap("local_db.also_accept_api_key", "no second key", STRANGE_KEY),

@@ -206,3 +206,14 @@ fn a_legacy_queue_is_read_with_its_wal_and_left_as_it_was() {
     assert_eq!(subject.fingerprints.len(), 2);
     assert!(files::read_database(&path).unwrap() == before);
 }
+
+#[test]
+fn a_stand_in_does_not_take_the_port_of_the_other_listener() {
+    for (yaml, port) in [
+        ("http: {listen: '${env:HTTP}'}\nlocal_db: {sync_listen_port: 9000}", "9000"),
+        ("http: {listen: '127.0.0.1:8083'}\nlocal_db: {sync_listen_port: '${env:SYNC}'}", "8083"),
+    ] {
+        let portable = file(yaml).portable().unwrap();
+        assert_eq!(portable.matches(port).count(), 1, "{portable}");
+    }
+}
