@@ -25,6 +25,7 @@ enum Command {
     Chaos(ChaosArguments),
     /// Judge the saved evidence of a run, or of one check in it, again. Exits as `run` does
     Judge {
+        /// The folder of a run, or of one check under its evidence
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },

@@ -17,9 +17,17 @@ pub enum Fault {
     /// Stop services together, and start them again
     Restart(Services),
     /// Restart a node with an empty data folder
-    Wipe { node: Service },
+    Wipe {
+        /// A node, such as site-a-1
+        node: Service,
+    },
     /// Restart a node on a copy of another node's data folder
-    Clone { node: Service, original: Service },
+    Clone {
+        /// The node whose data is replaced, such as site-a-2
+        node: Service,
+        /// The node whose data is copied
+        original: Service,
+    },
     /// Reset the connections of a link, open and new
     Reset(Ends),
     /// Let nothing pass on a link, and leave its connections open
@@ -38,6 +46,7 @@ pub enum Fault {
     RateLimit {
         #[command(flatten)]
         ends: Ends,
+        /// Such as 65536
         #[arg(value_parser = clap::value_parser!(u64).range(1..))]
         bytes_per_second: u64,
     },
@@ -45,10 +54,12 @@ pub enum Fault {
     CutAfter {
         #[command(flatten)]
         ends: Ends,
+        /// Such as 131072
         bytes: u64,
     },
     /// Set a node's wall clock wrong; the first time, this restarts it
     Skew {
+        /// A node, such as site-a-1
         node: Service,
         /// Such as 2h, 30d or -10m
         #[arg(allow_hyphen_values = true, value_parser = parse_offset_seconds)]
@@ -56,12 +67,17 @@ pub enum Fault {
     },
     /// Fill a node's disk
     FillDisk {
+        /// A node, such as site-a-1
         node: Service,
+        /// Leave this much free
         #[arg(long, value_name = "BYTES", default_value_t = 0)]
         leave: u64,
     },
     /// Make every commit of a node fail
-    IoError { node: Service },
+    IoError {
+        /// A node, such as site-a-1
+        node: Service,
+    },
     /// Make the historian misbehave
     #[command(subcommand)]
     Historian(Misbehaviour),
@@ -69,6 +85,7 @@ pub enum Fault {
 
 #[derive(Args)]
 pub struct Services {
+    /// Such as site-a-1, sql or historian; `localdb-rig status` lists them
     #[arg(required = true)]
     services: Vec<Service>,
 }
@@ -94,13 +111,23 @@ pub enum Misbehaviour {
     /// Refuse the nodes' key
     RefuseKey,
     /// Reject for good the events that contain this text
-    Reject { containing: String },
+    Reject {
+        /// Any part of an event's JSON, such as Raise
+        #[arg(value_name = "TEXT")]
+        containing: String,
+    },
     /// Ask for a retry of the events that contain this text
-    Retry { containing: String },
+    Retry {
+        /// Any part of an event's JSON, such as Raise
+        #[arg(value_name = "TEXT")]
+        containing: String,
+    },
     /// Fail every call
     Fail {
+        /// The answer to a call over HTTP
         #[arg(long, default_value_t = 503, value_parser = clap::value_parser!(u16).range(300..600))]
         http_status: u16,
+        /// The answer to a call over gRPC; 14 is UNAVAILABLE
         #[arg(long, default_value_t = 14, value_parser = clap::value_parser!(i32).range(1..=16))]
         grpc_code: i32,
     },
@@ -109,7 +136,10 @@ pub enum Misbehaviour {
     /// Store, and hang up instead of answering
     HangUp,
     /// Take this many more events, and then hang
-    HangAfter { events: usize },
+    HangAfter {
+        /// Such as 100
+        events: usize,
+    },
 }
 
 impl Fault {

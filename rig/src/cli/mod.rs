@@ -117,3 +117,19 @@ async fn prepare_images(source: NodeSource, prune: bool) -> Result<()> {
     }
     Ok(images.by_name().iter().try_for_each(|(_, tag)| writeln!(stdout(), "{tag}"))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_help_describes_every_argument() {
+        let mut commands = vec![super::Command::command()];
+        while let Some(command) = commands.pop() {
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{command}: {}", argument.get_id());
+            }
+            commands.extend(command.get_subcommands().filter(|inner| !inner.is_hide_set()).cloned());
+        }
+    }
+}
