@@ -13,7 +13,8 @@ const DISK_BYTES: u64 = 256 << 20;
 
 /// A rig that is up already with the same images keeps its data, and is healed.
 pub async fn up(source: NodeSource) -> Result<Rig> {
-    let images = step("Preparing images (the first time takes a minute)", Images::prepare(&source)).await?;
+    let images =
+        step("Preparing images (the first time takes a few minutes)", Images::prepare(&source)).await?;
     if let Some(rig) = Rig::standing().await? {
         ensure!(
             rig.runs(&images),
