@@ -24,6 +24,8 @@ pub fn printable(text: &str) -> String {
 /// An error and its causes on one line, leaving out causes that a message above already quotes.
 pub fn explain(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    // SQLite's code only repeats its message, in other words.
+    let causes = causes.filter(|cause| !cause.is::<rusqlite::ffi::Error>());
     causes.map(ToString::to_string).fold(error.to_string(), |line, cause| {
         if line.contains(&cause) { line } else { format!("{line}: {cause}") }
     })
@@ -41,6 +43,13 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_error_of_sqlite_is_said_once() {
+        let twice = "CREATE TABLE once (n UNIQUE); INSERT INTO once VALUES (1), (1)";
+        let error = rusqlite::Connection::open_in_memory().unwrap().execute_batch(twice).unwrap_err();
+        assert_eq!(super::explain(&error), "UNIQUE constraint failed: once.n");
+    }
+
     #[test]
     fn marks_of_direction_are_escaped_and_letters_are_not() {
         assert_eq!(
