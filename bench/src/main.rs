@@ -21,6 +21,7 @@ use clap::Parser;
 
 use self::figure::Samples;
 use self::measurements::{MEASUREMENTS, Measurement};
+use self::peers::cr_sqlite::CrSqlite;
 use self::report::{Report, Section};
 
 /// Measures LocalDb beside plain SQLite, PostgreSQL and cr-sqlite.
@@ -75,27 +76,34 @@ async fn main() -> Result<()> {
     let bench = Bench::parse();
     if let Some(extension) = &bench.cr_sqlite {
         ensure!(extension.is_file(), "cr-sqlite's extension is not at {}", extension.display());
+        CrSqlite::new(extension)
+            .with_context(|| format!("{} does not load as cr-sqlite", extension.display()))?;
     }
+    ensure!(MEASUREMENTS.iter().any(|it| bench.wants(it)), "--skip leaves nothing to measure");
     let scratch = std::env::temp_dir();
     ensure!(
         bench.allow_tmpfs || !machine::is_in_memory(&scratch)?,
         "{} is a tmpfs, where a sync costs nothing: set TMPDIR to a folder on a disk",
         scratch.display()
     );
-    let (mut report, mut failed) = (Report::new(bench.rows)?, Vec::new());
+    let cannot_write = || format!("cannot write {}", bench.out.display());
+    // Found out now, and with the earlier results left in place, since measuring takes minutes.
+    fs::create_dir_all(bench.out.parent().unwrap_or(&bench.out))
+        .and_then(|()| fs::File::options().append(true).create(true).open(&bench.out))
+        .with_context(cannot_write)?;
+
+    let mut report = Report::new(bench.rows)?;
     for measurement in MEASUREMENTS.iter().filter(|measurement| bench.wants(measurement)) {
         match bench.take(measurement).await {
             Ok(section) => report.measurements.push(section),
             Err(error) => {
                 eprintln!("{} failed: {error:#}", measurement.name);
-                failed.push(measurement.name);
+                report.failed.push(measurement.name);
             }
         }
     }
     println!("{}", report.render(bench.markdown));
-    fs::create_dir_all(bench.out.parent().unwrap_or(&bench.out))
-        .and_then(|()| fs::write(&bench.out, serde_json::to_vec_pretty(&report)?))
-        .with_context(|| format!("cannot write {}", bench.out.display()))?;
-    ensure!(failed.is_empty(), "these failed, and have no figures: {}", failed.join(", "));
+    fs::write(&bench.out, serde_json::to_vec_pretty(&report)?).with_context(cannot_write)?;
+    ensure!(report.failed.is_empty(), "these failed, and have no figures: {}", report.failed.join(", "));
     Ok(())
 }

@@ -15,6 +15,8 @@ pub struct Report {
     optimised: bool,
     rows: usize,
     pub measurements: Vec<Section>,
+    /// The measurements that gave a wrong result or could not run.
+    pub failed: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -26,7 +28,14 @@ pub struct Section {
 impl Report {
     pub fn new(rows: usize) -> Result<Self> {
         let (taken, optimised) = (Timestamp::now(), !cfg!(debug_assertions));
-        Ok(Self { taken, machine: Machine::this()?, optimised, rows, measurements: Vec::new() })
+        Ok(Self {
+            taken,
+            machine: Machine::this()?,
+            optimised,
+            rows,
+            measurements: Vec::new(),
+            failed: Vec::new(),
+        })
     }
 
     /// Two tables: the figures that are compared or have a target, and those that are only timed.

@@ -31,7 +31,16 @@ fn every_measurement_that_needs_no_containers_runs_and_reports() {
 }
 
 #[test]
-fn a_folder_in_memory_is_refused() {
-    let ran = Command::new(env!("CARGO_BIN_EXE_localdb-bench")).env("TMPDIR", "/dev/shm").output().unwrap();
-    assert!(!ran.status.success() && String::from_utf8_lossy(&ran.stderr).contains("is a tmpfs"));
+fn a_run_that_could_give_no_result_is_refused_before_it_measures() {
+    for (arguments, reason) in [
+        (&["bulk"][..], "is a tmpfs"),
+        (&["bulk", "--skip", "bulk"], "nothing to measure"),
+        (&["bulk", "--cr-sqlite", "Cargo.toml"], "does not load as cr-sqlite"),
+        (&["bulk", "--allow-tmpfs", "--out", "Cargo.toml/bench.json"], "cannot write"),
+    ] {
+        let mut bench = Command::new(env!("CARGO_BIN_EXE_localdb-bench"));
+        let ran = bench.args(arguments).env("TMPDIR", "/dev/shm").output().unwrap();
+        let complaint = String::from_utf8(ran.stderr).unwrap();
+        assert!(!ran.status.success() && ran.stdout.is_empty() && complaint.contains(reason), "{complaint}");
+    }
 }
