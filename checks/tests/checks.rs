@@ -1,4 +1,4 @@
-//! Every check in the registry as a test, for `cargo test` and `cargo nextest run`.
+//! Every check in the registry as a test, and one of admission, for `cargo test` and `cargo nextest run`.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -28,10 +28,11 @@ fn main() -> ExitCode {
     let arguments = Arguments::from_args();
     let reason = RUNTIME.block_on(localdb_rig::reason_to_ignore_live_tests(arguments.list));
     let ignored = reason.inspect(|reason| eprintln!("The live checks are ignored: {reason}")).is_some();
-    let tests = CHECKS.iter().map(|check| {
-        Trial::test(check.name, || run(check).map_err(|error| format!("{error:#}").into()))
-            .with_ignored_flag(ignored)
-    });
+    let failed = |error: anyhow::Error| format!("{error:#}").into();
+    let checks = CHECKS.iter().map(|check| Trial::test(check.name, move || run(check).map_err(failed)));
+    let admission =
+        Trial::test("a_file_that_the_node_refuses_is_rejected", move || refused_files().map_err(failed));
+    let tests = checks.chain([admission]).map(|test| test.with_ignored_flag(ignored));
     libtest_mimic::run(&arguments, tests.collect()).exit_code()
 }
 
@@ -46,6 +47,26 @@ fn run(check: &Entry) -> Result<()> {
         finding.verdict,
         evidence.display()
     );
+    Ok(())
+}
+
+/// The gate runs a copy with no comments and with stand-ins for secrets, which must not hide these faults.
+fn refused_files() -> Result<()> {
+    PREPARED.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    for (addition, reason) in [
+        ("# a long comment\n".repeat(20_000), "larger than the limit"),
+        ("http: {token: '${secret:token'}\n".to_owned(), "a reference is written"),
+    ] {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(
+            folder.path().join("node.yaml"),
+            format!("node: {{name: a, cluster_id: b}}\n{addition}"),
+        )?;
+        let mut gate = Command::new(env!("CARGO_BIN_EXE_localdb-gate"));
+        let ran = gate.args(["run", "metrics", "--config", "node.yaml"]).current_dir(&folder).output()?;
+        let printed = String::from_utf8([ran.stdout, ran.stderr].concat())?;
+        ensure!(printed.contains("REJECTED") && printed.contains(reason), "{printed}");
+    }
     Ok(())
 }
 

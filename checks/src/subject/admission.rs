@@ -93,10 +93,13 @@ async fn check(build: &NodeSource, file: &Configuration) -> Result<(), Refusal> 
             None => Ok(None),
         }
     })?;
-    let names_a_line = |reason: &String| reason.contains(" at line ");
+    // The copy has no comments, and so may be within a limit that the file is not.
+    let is_about_form = |reason: &String| {
+        [" at line ", "larger than the limit", "nested too deeply"].iter().any(|it| reason.contains(it))
+    };
     let reason = match original {
         Some(reason)
-            if portable.is_none() || names_a_line(&reason) || copy.as_ref().is_some_and(names_a_line) =>
+            if portable.is_none() || is_about_form(&reason) || copy.as_ref().is_some_and(is_about_form) =>
         {
             reason
         }

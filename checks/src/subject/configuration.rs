@@ -124,8 +124,15 @@ fn passwords(address: &str) -> impl Iterator<Item = &str> {
     in_login.map(|(_, password)| password).into_iter().chain(named)
 }
 
+/// A mistyped one does not count, so that it gets no stand-in and the node refuses it.
 fn has_reference(text: &str) -> bool {
-    text.contains("${secret:") || text.contains("${env:")
+    let is_well_formed =
+        |rest: &str| match rest.split_once('}').and_then(|(inside, _)| inside.split_once(':')) {
+            Some(("secret", name)) => !name.trim().is_empty() && !name.contains('/'),
+            Some(("env", name)) => !name.trim().is_empty(),
+            _ => false,
+        };
+    text.contains("${") && text.split("${").skip(1).all(is_well_formed)
 }
 
 fn with_variables(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String> {

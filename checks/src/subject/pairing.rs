@@ -45,10 +45,17 @@ pub fn fault(configurations: &[Configuration]) -> Option<String> {
             return Some(format!("{both} differ in {key}, which must be the same on both nodes"));
         }
     }
-    let rotating = configurations.iter().any(|file| file.get("local_db.also_accept_api_key").is_some());
+    let rotating = may_accept_key_of(first, second) && may_accept_key_of(second, first);
     let keys_differ = literals("local_db.api_key").is_some_and(|(ours, theirs)| ours != theirs);
     (keys_differ && !rotating)
         .then(|| format!("{both} differ in local_db.api_key, so the nodes would refuse each other"))
+}
+
+/// A second key that is known only at the plant may be the right one.
+fn may_accept_key_of(node: &Configuration, peer: &Configuration) -> bool {
+    const SECOND: &str = "local_db.also_accept_api_key";
+    node.get(SECOND).is_some()
+        && node.literal(SECOND).is_none_or(|key| Some(key) == peer.literal("local_db.api_key"))
 }
 
 pub fn gaps(configurations: &[Configuration]) -> Vec<String> {

@@ -217,3 +217,23 @@ fn a_stand_in_does_not_take_the_port_of_the_other_listener() {
         assert_eq!(portable.matches(port).count(), 1, "{portable}");
     }
 }
+
+#[test]
+fn a_second_key_excuses_different_keys_only_if_each_node_would_take_the_others() {
+    let with = |keys: &str| file(&PLANT.replace("api_key: ${secret:sync}", keys));
+    let fault = |first, second| pairing::fault(&[with(first), with(second)]);
+    let (one, two) = ("api_key: one\n  also_accept_api_key: two", "api_key: two\n  also_accept_api_key: one");
+
+    assert_eq!(fault(one, two), None);
+    assert_eq!(fault(one, "api_key: two\n  also_accept_api_key: ${secret:old}"), None);
+    assert!(fault(one, "api_key: two").is_some());
+    assert!(fault(one, "api_key: two\n  also_accept_api_key: three").is_some());
+}
+
+#[test]
+fn a_mistyped_reference_gets_no_stand_in() {
+    for typo in ["${secret:sync", "${secret:keys/sync}", "${secret:}", "${env:}", "${env:A}${B}"] {
+        assert!(file(&PLANT.replace("${secret:sync}", typo)).portable().unwrap().contains(typo), "{typo}");
+    }
+    assert!(!file(PLANT).portable().unwrap().contains("${secret:sync}"));
+}
