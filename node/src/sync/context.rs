@@ -71,11 +71,8 @@ impl Context {
     /// Runs work that blocks. Shutting down waits for it, since it may hold the database open.
     pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let running = self.tasks.token();
-        task::blocking(move || {
-            let _running = running;
-            work()
-        })
-        .await
+        // The token goes with the result, which may hold the database too, and is dropped late if nobody waits.
+        task::blocking(move || (work(), running)).await.0
     }
 
     pub fn count(&self, update: impl FnOnce(&mut SyncCounters)) {
