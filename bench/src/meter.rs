@@ -1,5 +1,6 @@
 //! Stopwatches, and waiting for a condition.
 
+use std::ops::AddAssign;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,11 +12,17 @@ const LEAST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// In seconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub wall: f64,
     /// Of this whole process, in user space and in the kernel.
     pub cpu: f64,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, more: Self) {
+        (self.wall, self.cpu) = (self.wall + more.wall, self.cpu + more.cpu);
+    }
 }
 
 pub fn cost(work: impl FnOnce() -> Result<()>) -> Result<Cost> {

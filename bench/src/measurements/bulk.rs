@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use crate::Bench;
 use crate::figure::{Figure, Samples, Unit, times};
-use crate::meter;
-use crate::peers::Embedded;
+use crate::meter::{self, Cost};
 use crate::peers::cr_sqlite::CrSqlite;
 use crate::peers::library::Library;
 use crate::peers::sqlite::{SQLITE, Sqlite};
+use crate::peers::{Embedded, change_in_turns};
 use crate::workload::{self, Change};
 
 const CHANGES: [(Change, Figure); 4] = [
@@ -26,9 +26,10 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     let rows = workload::rows(bench.rows);
     let (library, sqlite) = (Library::with_instant_peer()?, Sqlite::new()?);
     let cr_sqlite = bench.cr_sqlite.as_deref().map(CrSqlite::new).transpose()?;
+    let peers = [&library as &dyn Embedded, &sqlite].into_iter().chain(cr_sqlite.as_deref());
+    let jobs: Vec<_> = peers.map(|peer| (peer, &rows[..])).collect();
     for (change, figure) in CHANGES {
-        for peer in [&library as &dyn Embedded, &sqlite].into_iter().chain(cr_sqlite.as_deref()) {
-            let cpu = peer.change(change, &rows)?.cpu;
+        for ((peer, _), Cost { cpu, .. }) in jobs.iter().zip(change_in_turns(change, &jobs)?) {
             samples.add(figure, peer.name(), cpu);
             if matches!(change, Change::Delete) && peer.name() == SQLITE {
                 samples.add(

@@ -8,11 +8,11 @@ use localdb_node::sync::generate_key;
 use crate::Bench;
 use crate::figure::{Figure, LOCALDB, Samples, Unit, times};
 use crate::meter::{self, seconds, until};
-use crate::peers::Embedded;
 use crate::peers::cr_sqlite::CrSqlite;
 use crate::peers::library::Library;
 use crate::peers::postgres::{POSTGRES, Postgres};
 use crate::peers::sqlite::{SQLITE, Sqlite};
+use crate::peers::{Embedded, change_in_turns};
 use crate::workload::{self, Change, Row};
 
 const PLAIN_INSERT: &str = "plain SQLite's insert";
@@ -99,7 +99,7 @@ async fn postgres(rows: &[Row], samples: &mut Samples) -> Result<()> {
 
 fn cr_sqlite(extension: &Path, rows: &[Row], samples: &mut Samples) -> Result<()> {
     let (source, peer) = (CrSqlite::new(extension)?, CrSqlite::new(extension)?);
-    source.change(Change::Insert, rows)?;
+    change_in_turns(Change::Insert, &[(&*source, rows)])?;
     samples.add(FILE_SIZE, source.name(), source.file_bytes()?);
     samples.add(BACKLOG, source.name(), meter::cost(|| peer.pull_from(&source))?.wall);
     peer.check(Change::Insert, rows)

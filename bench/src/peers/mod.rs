@@ -13,6 +13,8 @@ use rusqlite::Connection;
 use crate::meter::{self, Cost};
 use crate::workload::{Change, ROWS_PER_TRANSACTION, Row};
 
+const TURNS: usize = 10;
+
 /// A SQLite file with the workload's table.
 pub trait Embedded {
     fn name(&self) -> &'static str;
@@ -26,14 +28,11 @@ pub trait Embedded {
     }
 
     /// Makes the change in bulk, and then checks it.
-    fn change(&self, change: Change, rows: &[Row]) -> Result<Cost> {
-        let cost = meter::cost(|| {
-            for chunk in rows.chunks(ROWS_PER_TRANSACTION) {
-                self.transact(&|connection| change.make(connection, chunk))?;
-            }
-            self.finish_deferred_work()
-        })?;
-        self.check(change, rows).map(|()| cost)
+    fn change(&self, change: Change, rows: &[Row]) -> Result<Cost>
+    where
+        Self: Sized,
+    {
+        Ok(change_in_turns(change, &[(self, rows)])?[0])
     }
 
     fn check(&self, change: Change, rows: &[Row]) -> Result<()> {
@@ -46,4 +45,24 @@ pub trait Embedded {
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
         Ok(self.path().metadata()?.len() as f64)
     }
+}
+
+/// Makes the change in bulk in each file, and then checks it. The files take turns at a tenth of their rows, so
+/// that a slow spell of the machine falls on all alike.
+pub fn change_in_turns(change: Change, jobs: &[(&dyn Embedded, &[Row])]) -> Result<Vec<Cost>> {
+    let mut costs = vec![Cost::default(); jobs.len()];
+    for turn in 0..TURNS {
+        for (&(peer, rows), cost) in jobs.iter().zip(&mut costs) {
+            let transactions = rows.chunks(ROWS_PER_TRANSACTION);
+            let per_turn = transactions.len().div_ceil(TURNS);
+            *cost += meter::cost(|| {
+                for chunk in transactions.skip(turn * per_turn).take(per_turn) {
+                    peer.transact(&|connection| change.make(connection, chunk))?;
+                }
+                if turn + 1 == TURNS { peer.finish_deferred_work() } else { Ok(()) }
+            })?;
+        }
+    }
+    jobs.iter().try_for_each(|(peer, rows)| peer.check(change, rows))?;
+    Ok(costs)
 }

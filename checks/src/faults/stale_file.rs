@@ -61,6 +61,7 @@ impl Comeback {
         let epoch = u64::from_str_radix(origin, 16).context("reading an epoch")?.cast_signed();
         // The tag of a text, and its length, which takes one byte.
         let stored_key = [&[3, key[0].len() as u8], key[0].as_bytes()].concat();
+        let entry = [&(stored_key.len() as u32 * 2).to_be_bytes(), &stored_key[..]].concat();
 
         let survivor = rig.node(A1);
         survivor.stop().await?;
@@ -70,11 +71,10 @@ impl Comeback {
                  VALUES (?1, ?2 ->> 'AlarmId', ?2 ->> 'TimestampUtc', ?2)",
                 (&key[0], &alarm.payload),
             )?;
-            file.execute("DELETE FROM localdb_oplog WHERE key = ?1", [&stored_key])?;
             file.execute(
-                "REPLACE INTO localdb_records (table_id, key, hlc, epoch)
-                 SELECT id, ?2, ?3, ?4 FROM localdb_tables WHERE name = ?1",
-                (table, &stored_key, hlc, epoch),
+                "INSERT INTO localdb_oplog SELECT position, position, ?3, ?4, id, ?2
+                 FROM localdb_tables, (SELECT coalesce(max(last), 0) + 1 AS position FROM localdb_oplog) WHERE name = ?1",
+                (table, &entry, hlc, epoch),
             )
         };
         survivor.edit_database(put_back).await?;

@@ -53,7 +53,7 @@ impl LocalDb {
         let (path, file_lock) = file::claim(path.as_ref())?;
         let epoch = Epoch::random();
         let mut connection = file::open_writer(&path, &options)?;
-        let capture = Capture::attach(&mut connection, epoch)?;
+        let capture = Capture::attach(&mut connection)?;
         let state = State::load(&connection, Arc::new(Catalog::load(&connection)?))?;
         let writer = Writer::new(connection, capture, state.seen.highest(), file_lock);
         let shared = Shared {
@@ -98,9 +98,11 @@ impl LocalDb {
         };
         let table_id = table_id.ok_or_else(|| Error::unregistered(table))?;
         writer.transact(|connection| {
-            let mut records = Records::prepare(connection)?;
+            let mut records = Records::new(connection);
             let held_by_peer = |key: &Vec<Value>| {
-                Ok(records.get(&RowId::new(table_id, key))?.is_none_or(|record| stable.covers(record.stamp)))
+                Ok(records
+                    .get(RowId::new(table_id, key).borrowed())?
+                    .is_none_or(|record| stable.covers(record.stamp)))
             };
             keys.iter().map(held_by_peer).collect()
         })

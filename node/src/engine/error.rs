@@ -107,6 +107,13 @@ impl Error {
         }
     }
 
+    /// Damage within a blob, of which SQLite knows nothing. It calls for the same remedy as any other.
+    #[cold]
+    pub(super) fn corrupt(what: &str) -> Self {
+        let message = format!("database disk image is malformed: {what}");
+        rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), Some(message)).into()
+    }
+
     pub(super) fn unregistered(table: &str) -> Self {
         Self::Refused { table: table.to_owned(), reason: "it is not registered".to_owned() }
     }

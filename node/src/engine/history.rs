@@ -1,6 +1,5 @@
 //! Compares this file's history with another node's, or with that of another file of the same node.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rusqlite::params_from_iter;
@@ -10,7 +9,7 @@ use super::database::LocalDb;
 use super::error::{Error, Result};
 use super::stamp::{Stamp, Vector};
 use super::storage::catalog::Catalog;
-use super::storage::records::{Record, Records, RowId};
+use super::storage::records::{self, Cursor, Record, Records, RowId};
 use super::storage::table::quote;
 
 /// The last writes to one table that some other node has not seen.
@@ -24,21 +23,26 @@ pub struct Unseen {
 impl LocalDb {
     /// What a node that has seen `seen` lacks, for each table in which it lacks anything.
     pub fn unseen_by(&self, seen: &Vector) -> Result<Vec<Unseen>> {
-        let mut found = BTreeMap::<String, [u64; 2]>::new();
-        if !seen.covers_all(&self.seen()) {
-            self.read(|connection| {
-                let mut select =
-                    connection.prepare("SELECT hlc, epoch, table_name, deleted FROM localdb_versions")?;
-                let mut rows = select.query(())?;
-                while let Some(row) = rows.next()? {
-                    if !seen.covers(Stamp::from_row(row, 0)?) {
-                        found.entry(row.get(2)?).or_default()[usize::from(row.get::<_, bool>(3)?)] += 1;
-                    }
-                }
-                Ok::<_, Error>(())
-            })?;
+        if seen.covers_all(&self.seen()) {
+            return Ok(Vec::new());
         }
-        Ok(found.into_iter().map(|(table, [rows, deletes])| Unseen { table, rows, deletes }).collect())
+        let catalog = self.fold()?;
+        self.read(|connection| {
+            let mut found = Vec::new();
+            for table in &catalog.tables {
+                let (mut records, mut counts) = (Cursor::new(connection, table.id), [0; 2]);
+                while let Some((_, record)) = records.next()? {
+                    counts[usize::from(record.deleted)] += u64::from(!seen.covers(record.stamp));
+                }
+                let [rows, deletes] = counts;
+                found.extend((rows + deletes > 0).then(|| Unseen {
+                    table: table.name().to_owned(),
+                    rows,
+                    deletes,
+                }));
+            }
+            Ok(found)
+        })
     }
 
     /// Removes those of `keys` whose rows `later` has seen and no longer holds, and says how many.
@@ -52,21 +56,28 @@ impl LocalDb {
         let delete_row = format!("DELETE FROM {} WHERE {}", quote(&schema.name), matches.join(" AND "));
 
         later.read(|later| {
-            let mut later_records = Records::prepare(later)?;
+            let mut later_records = Records::new(later);
+            let now_micros = self.options().clock.now_micros();
             self.shared.exclusive()?.transact(|connection| {
-                let (mut records, mut dropped) = (Records::prepare(connection)?, 0);
-                for key in keys {
-                    let row = RowId::new(my_table, key);
-                    let was_seen = records.get(&row)?.is_some_and(|record| later_seen.covers(record.stamp));
-                    if was_seen
-                        && !later_records.get(&RowId::new(later_table, key))?.is_some_and(Record::is_live)
-                    {
-                        connection.prepare_cached(&delete_row)?.execute(params_from_iter(key))?;
-                        records.remove(&row)?;
-                        dropped += 1;
+                records::edit(connection, now_micros, |records| {
+                    let mut dropped = 0;
+                    for key in keys {
+                        let row = RowId::new(my_table, key);
+                        let was_seen = records
+                            .get(row.borrowed())?
+                            .is_some_and(|record| later_seen.covers(record.stamp));
+                        if was_seen
+                            && !later_records
+                                .get(RowId::new(later_table, key).borrowed())?
+                                .is_some_and(Record::is_live)
+                        {
+                            connection.prepare_cached(&delete_row)?.execute(params_from_iter(key))?;
+                            records.remove(row.borrowed())?;
+                            dropped += 1;
+                        }
                     }
-                }
-                Ok(dropped)
+                    Ok(dropped)
+                })
             })
         })
     }
@@ -81,9 +92,9 @@ impl LocalDb {
         let was_capped = self.stats().oplog_entries >= self.options().max_oplog_entries / 2;
         let floor = if was_capped { Vector::default() } else { self.shared.state.lock().floor.clone() };
         self.read(|connection| {
-            let mut records = Records::prepare(connection)?;
+            let mut records = Records::new(connection);
             let shared = |key: &Vec<Value>| {
-                let stamp = records.get(&RowId::new(table_id, key))?.map(|record| record.stamp);
+                let stamp = records.get(RowId::new(table_id, key).borrowed())?.map(|record| record.stamp);
                 Ok(stamp.filter(|stamp| floor.covers(*stamp)))
             };
             keys.iter().map(shared).collect()
@@ -92,9 +103,13 @@ impl LocalDb {
 
     /// Brings the records up to date, and gives the table's id.
     fn folded_table(&self, table: &str) -> Result<(i64, Arc<Catalog>)> {
-        self.shared.tidy(&*self.shared.exclusive()?)?;
-        let catalog = self.shared.state.lock().catalog.clone();
+        let catalog = self.fold()?;
         let id = catalog.by_name(table).ok_or_else(|| Error::unregistered(table))?.id;
         Ok((id, catalog))
+    }
+
+    fn fold(&self) -> Result<Arc<Catalog>> {
+        self.shared.tidy(&*self.shared.exclusive()?)?;
+        Ok(self.shared.state.lock().catalog.clone())
     }
 }

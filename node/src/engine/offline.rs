@@ -11,9 +11,9 @@ use tempfile::TempDir;
 
 use super::error::{Error, Result};
 pub use super::history::Unseen;
-use super::storage::file;
 pub use super::storage::file::{FileLock, folder_of, lock, sync_folder, with_suffix};
 pub use super::storage::table::quote;
+use super::storage::{epochs, file, oplog, records};
 
 const COPY_ATTEMPTS: usize = 20;
 const LOG_HEADER_BYTES: u64 = 32;
@@ -89,7 +89,7 @@ pub enum Check {
     Full,
 }
 
-/// The first corruption that SQLite finds, if any. It reads the whole file.
+/// The first corruption in the file, if any. It reads the whole file.
 pub fn corruption(connection: &Connection, check: Check) -> Result<Option<String>> {
     let sql = match check {
         Check::Quick => "PRAGMA quick_check(1)",
@@ -99,9 +99,23 @@ pub fn corruption(connection: &Connection, check: Check) -> Result<Option<String
     let verdict = connection
         .execute_batch("PRAGMA shrink_memory")
         .and_then(|()| connection.query_row(sql, (), |row| row.get::<_, String>(0)));
-    match verdict.map_err(Error::Sqlite) {
-        Ok(verdict) => Ok(verdict.lines().next_back().filter(|line| *line != "ok").map(str::to_owned)),
+    let verdict = verdict.map_err(Error::Sqlite).and_then(|verdict| match verdict.as_str() {
+        "ok" => unpack_every_key(connection).map(|()| String::new()),
+        _ => Ok(verdict),
+    });
+    match verdict {
+        Ok(verdict) => Ok(verdict.lines().next_back().map(str::to_owned)),
         Err(error) if error.is_corrupt() => Ok(Some(error.to_string())),
         Err(error) => Err(error),
     }
+}
+
+/// SQLite does not look into the blobs that hold the oplog and the records.
+fn unpack_every_key(connection: &Connection) -> Result<()> {
+    if format(connection)? != Some(file::FORMAT_VERSION) {
+        return Ok(());
+    }
+    records::count(connection)?;
+    let span = oplog::Span::load(connection, &epochs::load(connection)?.1)?;
+    oplog::chunks(connection, span.cut, span.last).try_for_each(|chunk| chunk?.changes().map(drop))
 }

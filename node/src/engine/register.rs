@@ -1,14 +1,16 @@
 //! Makes a table replicate.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::OptionalExtension;
 
 use super::database::LocalDb;
 use super::error::{Error, Result};
-use super::storage::capture;
+use super::stamp::Stamp;
 use super::storage::catalog::Catalog;
 use super::storage::parked::LiveRows;
-use super::storage::records::Cursor;
+use super::storage::records::{Cursor, RowId};
 use super::storage::table::Table;
+use super::storage::{guards, oplog};
+use super::writer::Writer;
 
 impl LocalDb {
     /// Makes `table` replicate from now on, with the rows that it already has. The file remembers this, so
@@ -21,7 +23,8 @@ impl LocalDb {
     /// [`Error::Damaged`] for a registered table that was rebuilt or dropped from outside.
     pub fn register(&self, table: &str) -> Result<()> {
         let name = table.to_ascii_lowercase();
-        self.write(|transaction| {
+        self.write_with(|writer| {
+            let transaction = &writer.connection;
             let added =
                 transaction.execute("INSERT OR IGNORE INTO localdb_tables (name) VALUES (?)", [&name])?;
             if added == 0 {
@@ -29,7 +32,7 @@ impl LocalDb {
                     .damage_to(&name)
                     .map_or(Ok(()), |it| Err(Error::Damaged(it)));
             }
-            start_capture(transaction, &Table::inspect(transaction, transaction.last_insert_rowid(), &name)?)
+            self.start_capture(writer, &Table::inspect(transaction, transaction.last_insert_rowid(), &name)?)
         })
     }
 
@@ -42,7 +45,8 @@ impl LocalDb {
     pub fn recapture(&self, table: &str) -> Result<()> {
         let name = table.to_ascii_lowercase();
         self.shared.tidy(&*self.shared.exclusive()?)?;
-        self.write(|transaction| {
+        self.write_with(|writer| {
+            let transaction = &writer.connection;
             let id = transaction
                 .query_one("SELECT id FROM localdb_tables WHERE name = ?", [&name], |row| row.get(0))
                 .optional()?
@@ -50,16 +54,21 @@ impl LocalDb {
             let table = Table::inspect(transaction, id, &name)?;
             let (mut records, mut rows) = (Cursor::new(transaction, id), LiveRows::new(transaction, &table)?);
             while let Some((row, record)) = records.next()? {
-                if record.is_live() && !rows.read(&row, &mut Vec::new())? {
+                if record.is_live() && !rows.read(row, &mut Vec::new())? {
                     return Err(Error::Damaged(format!("table {name:?} lacks rows that were never deleted")));
                 }
             }
-            start_capture(transaction, &table)
+            self.start_capture(writer, &table)
         })
     }
-}
 
-fn start_capture(transaction: &Connection, table: &Table) -> Result<()> {
-    capture::install_triggers(transaction, table)?;
-    capture::backfill(transaction, table)
+    /// Guards the table, and logs every row of it as written now.
+    fn start_capture(&self, writer: &Writer, table: &Table) -> Result<()> {
+        guards::install(&writer.connection, table)?;
+        // Replacing them is no fault here.
+        writer.capture.take_guard_dropped();
+        oplog::append(&writer.connection, Stamp { hlc: writer.hlc, epoch: self.epoch() }, |oplog| {
+            table.each_key(&writer.connection, |key| oplog.push(RowId { table_id: table.id, key }, false))
+        })
+    }
 }

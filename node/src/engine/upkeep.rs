@@ -6,7 +6,7 @@ use super::state::{Damage, State};
 use super::storage::file;
 use super::storage::oplog::{self, CHUNK_ENTRIES};
 use super::storage::parked::{self, LiveRows};
-use super::storage::records::{self, Records, RowId};
+use super::storage::records::{self, Editor, Records, RowId, Tombstone};
 use super::storage::volume::Space;
 use super::writer::Writer;
 
@@ -112,33 +112,36 @@ impl Shared {
                 return Ok(());
             }
         }
-        let (mut after, before) = (RowId::default(), now.saturating_sub(retention));
+        let before = now.saturating_sub(retention);
+        // A tombstone stored while the clock ran ahead would stay until that day came. Only a peer can vouch
+        // that it is not the present time which is wrong.
+        let too_late = if waits_for_peer { now.saturating_add(retention) } else { i64::MAX };
+        let mut after = RowId::default();
         loop {
-            let old =
-                records::old_tombstones(&*self.readers.begin()?, &after, before, TOMBSTONES_PER_COMMIT)?;
-            let Some((last, _)) = old.last() else { break };
-            after = last.clone();
+            let is_due = |stored_at| stored_at < before || stored_at > too_late;
+            let due = records::tombstones(&*self.readers.begin()?, &after, is_due, TOMBSTONES_PER_COMMIT)?;
+            let Some(last) = due.last() else { break };
+            after = last.row.clone();
 
             let writer = self.exclusive()?;
             let stable = self.state.lock().stable.clone();
-            let pruned = writer.transact(|connection| {
-                let (mut records, mut pruned) = (Records::prepare(connection)?, 0);
-                for (row, tombstone) in old {
-                    let may_go = !waits_for_peer || stable.covers(tombstone.stamp);
-                    if may_go && records.get(&row)? == Some(tombstone) {
-                        records.remove(&row)?;
+            let prune = |records: &mut Editor<'_>| {
+                let mut pruned = 0;
+                for Tombstone { row, record, stored_at } in due {
+                    if records.get(row.borrowed())? != Some(record) {
+                        continue;
+                    }
+                    if stored_at > too_late {
+                        records.put(row.borrowed(), record)?;
+                    } else if !waits_for_peer || stable.covers(record.stamp) {
+                        records.remove(row.borrowed())?;
                         pruned += 1;
                     }
                 }
                 Ok(pruned)
-            })?;
+            };
+            let pruned = writer.transact(|connection| records::edit(connection, now, prune))?;
             self.state.lock().tombstones_pruned += pruned;
-        }
-        // A tombstone stored while the clock ran ahead would stay until that day came. Only a peer can vouch
-        // that it is not the present time which is wrong.
-        let too_late = now.saturating_add(retention);
-        if waits_for_peer && records::has_tombstone_after(&*self.readers.begin()?, too_late)? {
-            self.exclusive()?.transact(|connection| records::redate_tombstones(connection, too_late, now))?;
         }
         self.state.lock().last_prune_micros = Some(now);
         if waits_for_peer { Ok(()) } else { self.drop_oplog_if_longer_than_records() }
@@ -163,8 +166,11 @@ impl Shared {
         };
         let Some(Damage::MissingRow { row, .. }) = damage else { return Ok(()) };
         let reader = self.readers.begin()?;
-        let live = Records::prepare(&reader)?.get(&row)?.is_some_and(|record| record.is_live());
-        if !live || LiveRows::new(&reader, catalog.by_id(row.table_id)?.1)?.read(&row, &mut Vec::new())? {
+        let live = Records::new(&reader).get(row.borrowed())?.is_some_and(|record| record.is_live());
+        if !live
+            || LiveRows::new(&reader, catalog.by_id(row.table_id)?.1)?
+                .read(row.borrowed(), &mut Vec::new())?
+        {
             self.state.lock().damage.take_if(|damage| matches!(damage, Damage::MissingRow { .. }));
             self.changes.send_modify(|_| ());
         }

@@ -35,17 +35,19 @@ pub fn push(out: &mut Vec<u8>, value: ValueRef<'_>) {
 
 /// Encodes a key so that two keys have the same bytes exactly when SQLite holds them equal.
 pub fn key<'a>(parts: impl IntoIterator<Item = ValueRef<'a>>) -> Vec<u8> {
-    const INTEGER_RANGE: std::ops::Range<f64> = i64::MIN as f64..i64::MAX as f64;
     let mut out = Vec::with_capacity(USUAL_KEY_BYTES);
-    for part in parts {
-        match part {
-            ValueRef::Real(number) if number.fract() == 0.0 && INTEGER_RANGE.contains(&number) => {
-                push(&mut out, ValueRef::Integer(number as i64));
-            }
-            other => push(&mut out, other),
-        }
-    }
+    parts.into_iter().for_each(|part| push_key_part(&mut out, part));
     out
+}
+
+pub fn push_key_part(out: &mut Vec<u8>, part: ValueRef<'_>) {
+    const INTEGER_RANGE: std::ops::Range<f64> = i64::MIN as f64..i64::MAX as f64;
+    match part {
+        ValueRef::Real(number) if number.fract() == 0.0 && INTEGER_RANGE.contains(&number) => {
+            push(out, ValueRef::Integer(number as i64));
+        }
+        other => push(out, other),
+    }
 }
 
 pub fn decode(mut bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {

@@ -52,8 +52,8 @@ impl Writer {
 
     /// Runs the engine's own work in a transaction. Nothing that it writes is captured.
     pub fn transact<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.capture.begin(&self.connection)?;
         let _unless_committed = RollbackOnDrop(&self.connection);
+        self.capture.begin(&self.connection)?;
         let value = work(&self.connection)?;
         self.capture.commit(&self.connection)?;
         Ok(value)
@@ -64,8 +64,10 @@ impl Writer {
         let batch = match self.batch.take() {
             Some(batch) => batch,
             None => {
-                self.capture.begin(&self.connection)?;
-                let catalog = self.ready_catalog(db).inspect_err(|_| roll_back(&self.connection))?;
+                let begun = self.capture.begin_local(&self.connection);
+                let catalog = begun
+                    .and_then(|()| db.current_catalog(&self.connection))
+                    .inspect_err(|_| roll_back(&self.connection))?;
                 Batch { writes: 0, catalog, verdict: Arc::default() }
             }
         };
@@ -75,43 +77,33 @@ impl Writer {
             file::run(&self.connection, "SAVEPOINT localdb_write")?;
         }
         self.hlc = (self.hlc + 1).max(db.options.clock.now_micros());
-        self.capture.stamp_with(self.hlc);
+        self.capture.start_write(self.hlc);
         Ok(batch)
     }
 
-    /// The catalog for a new transaction, with capture ahead of any trigger that was created from outside.
-    fn ready_catalog(&self, db: &Shared) -> Result<Arc<Catalog>> {
-        let committed = db.current_catalog(&self.connection)?;
-        if !committed.overtaken {
-            return Ok(committed);
-        }
-        let (mut catalog, position) = (Catalog::load(&self.connection)?, db.state.lock().oplog.last);
-        catalog.put_capture_first(&self.connection, position)?;
-        Ok(Arc::new(catalog))
-    }
-
     /// Makes the write that has just run part of the batch.
-    fn keep(&mut self, db: &Shared, changed_rows: bool) -> Result<()> {
+    fn keep(&mut self, db: &Shared) -> Result<()> {
         let Some(batch) = self.batch.as_mut().filter(|_| !self.capture.transaction_lost(&self.connection))
         else {
             return Err(Error::Misuse(
                 "the transaction ended inside the write; return errors, and never COMMIT",
             ));
         };
-        let mut changed = batch.catalog.reload_if_stale(&self.connection)?;
-        if let Some(catalog) = &mut changed {
+        let changed = batch.catalog.reload_if_stale(&self.connection)?;
+        if let Some(catalog) = &changed {
             let newly_broken =
                 catalog.broken.iter().find(|(name, _)| !batch.catalog.broken.contains_key(*name));
             if let Some((table, reason)) = newly_broken {
                 let reason = format!("it is registered, and after this write {reason}");
                 return Err(Error::Refused { table: table.clone(), reason });
             }
-            if changed_rows {
-                catalog.ensure_no_row_was_hidden(&self.connection)?;
-            }
-            let position = db.state.lock().oplog.last;
-            catalog.put_capture_first(&self.connection, position)?;
         }
+        if self.capture.take_guard_dropped() {
+            return Err(Error::Misuse(
+                "a registered table cannot be rebuilt or lose its guard triggers in a write",
+            ));
+        }
+        self.capture.log_write(&self.connection, db.epoch)?;
         if batch.writes > 0 {
             file::run(&self.connection, "RELEASE localdb_write")?;
         }
@@ -124,6 +116,7 @@ impl Writer {
 
     /// Undoes the write that has just run, and if that cannot be done alone, the whole batch.
     fn undo(&mut self) {
+        self.capture.forget_write();
         let others_survive = self.batch.as_ref().is_some_and(|batch| batch.writes > 0)
             && !self.capture.transaction_lost(&self.connection)
             && self.connection.execute_batch("ROLLBACK TO localdb_write; RELEASE localdb_write").is_ok();
@@ -161,6 +154,14 @@ impl LocalDb {
     /// `work` may use savepoints and change the schema, but must leave COMMIT and ROLLBACK to the engine.
     /// A change of schema that would stop a registered table from replicating is refused.
     pub fn write<T, E: From<Error>>(&self, work: impl FnOnce(&Connection) -> Result<T, E>) -> Result<T, E> {
+        self.write_with(|writer| work(&writer.connection))
+    }
+
+    /// [`Self::write`] for the engine, which may need more of the writer than its connection.
+    pub(super) fn write_with<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&Writer) -> Result<T, E>,
+    ) -> Result<T, E> {
         let db = &*self.shared;
         db.ensure_not_writing()?;
         db.queued_writes.fetch_add(1, Ordering::SeqCst);
@@ -171,9 +172,8 @@ impl LocalDb {
         let outer = WRITING_TO.replace(db.address());
         let ran = panic::catch_unwind(AssertUnwindSafe(|| -> Result<_, E> {
             let verdict = writer.enter(db)?.verdict.clone();
-            let changes_before = writer.connection.total_changes();
-            let value = work(&writer.connection)?;
-            writer.keep(db, writer.connection.total_changes() != changes_before)?;
+            let value = work(writer)?;
+            writer.keep(db)?;
             Ok((value, verdict))
         }));
         WRITING_TO.set(outer);

@@ -236,6 +236,23 @@ fn an_update_arrives_whatever_the_table_is_called() {
 }
 
 #[test]
+fn overwriting_part_of_a_blob_is_an_update() {
+    let (a, b) = pair();
+    a.run("INSERT INTO tags VALUES ('x', zeroblob(3))");
+    sync(&a, &b);
+    a.write(|tx| anyhow::Ok(tx.blob_open("main", "tags", "value", 1, false)?.write_at(&[7], 1)?)).unwrap();
+    sync(&a, &b);
+    assert_eq!(b.tags(), ["'x' x'000700'"]);
+}
+
+#[test]
+fn a_temporary_table_of_the_same_name_is_not_captured() {
+    let (a, _) = pair();
+    a.run("CREATE TEMP TABLE tags (name, value); INSERT INTO tags VALUES ('x', 1)");
+    assert_eq!(a.versions(), NO_ROWS);
+}
+
+#[test]
 fn a_plain_connection_cannot_write_a_replicated_table() {
     let (a, _) = pair();
     a.run("INSERT INTO tags VALUES ('x', 1)");

@@ -5,6 +5,7 @@ mod file;
 mod malformed;
 mod node;
 mod process;
+mod rollbacks;
 mod rounds;
 mod schema;
 mod simulation;

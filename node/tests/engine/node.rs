@@ -200,7 +200,7 @@ impl Node {
         Connection::open(self.path()).unwrap()
     }
 
-    /// Changes the file behind the back of the capture triggers.
+    /// Changes the file past the guard triggers.
     pub fn tamper(&self, sql: &str) {
         let outsider = self.outsider();
         outsider.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).unwrap();

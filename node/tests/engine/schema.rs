@@ -68,6 +68,28 @@ fn a_write_that_would_stop_a_table_replicating_is_undone() {
 }
 
 #[test]
+fn a_rebuild_is_undone_even_if_it_puts_the_guards_back() {
+    let (a, _) = pair();
+    a.run("INSERT INTO tags VALUES ('x', 1)");
+    let guards = a.rows("SELECT sql FROM sqlite_schema WHERE type = 'trigger'").join(";");
+    let rebuild = format!("{REBUILD}; UPDATE tags SET value = 2; {}", guards.replace(['\'', '\\'], ""));
+    assert!(matches!(a.execute_batch(&rebuild), Err(Error::Misuse(why)) if why.contains("rebuilt")));
+    assert_eq!(a.tags(), ["'x' 1"]);
+}
+
+#[test]
+fn rows_are_captured_while_their_table_goes_by_another_name() {
+    let (a, b) = pair();
+    a.run(
+        "ALTER TABLE tags RENAME TO labels; INSERT INTO labels VALUES ('x', 1);
+         CREATE TABLE tags (name, value); INSERT INTO tags VALUES ('impostor', 2); DROP TABLE tags;
+         ALTER TABLE labels RENAME TO tags; INSERT INTO tags VALUES ('y', 3)",
+    );
+    assert_eq!(b.pull(&a).entries, 2);
+    assert_eq!(b.tags(), ["'x' 1", "'y' 3"]);
+}
+
+#[test]
 fn a_table_rebuilt_or_dropped_from_outside_stops_rounds_both_ways() {
     for (statement, restart) in
         [(REBUILD, false), (REBUILD, true), ("DROP TABLE tags", false), ("DROP TABLE tags", true)]

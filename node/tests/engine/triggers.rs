@@ -1,11 +1,13 @@
 //! The user's own triggers and constraints, and the parking of what they refuse.
 
+use localdb_node::engine::rusqlite::Connection;
 use localdb_node::engine::rusqlite::types::Value;
 use localdb_node::engine::{Extent, Outcome};
 
 use crate::node::{NO_ROWS, Node, pair, sync};
 
-/// Deletes each row as soon as it is inserted, so capture must have logged the insert first.
+const JOURNAL: &str = "CREATE TABLE journal (name);
+    CREATE TRIGGER note AFTER INSERT ON tags BEGIN INSERT INTO journal VALUES (NEW.name); END";
 const DISCARD: &str = "TRIGGER discard AFTER INSERT ON tags WHEN NEW.value = 'junk'
     BEGIN DELETE FROM tags WHERE name = NEW.name; END";
 
@@ -199,52 +201,87 @@ fn a_trigger_that_stops_the_statement_cannot_hide_the_row() {
 }
 
 #[test]
-fn such_a_trigger_is_refused_in_a_write_that_also_changes_rows() {
-    for action in [
-        "SELECT RAISE(FAIL, 'stop')",
-        "select raise (\n ignore )",
-        "INSERT OR FAIL INTO tags VALUES (NULL, 0)",
+fn nor_can_one_that_lives_only_within_the_write() {
+    for (or, action) in [
+        ("", "SELECT RAISE(FAIL, 'stop')"),
+        ("", "SELECT RAISE(IGNORE)"),
+        ("OR FAIL", "INSERT INTO tags VALUES (NULL, 0)"),
     ] {
-        let (a, _) = pair();
-        let sql = format!(
-            "CREATE TRIGGER picky AFTER INSERT ON tags WHEN NEW.value = 1 BEGIN {action}; END; INSERT INTO tags VALUES ('x', 1)"
-        );
-        let refusal = a.write(|tx| anyhow::Ok(tx.execute_batch(&sql).is_ok())).unwrap_err();
-        assert!(refusal.to_string().contains("a write of its own"), "{action}: {refusal}");
-        assert_eq!(a.tags(), NO_ROWS);
+        let (a, b) = pair();
+        a.write(|tx| {
+            tx.execute_batch(&format!("CREATE TRIGGER picky AFTER INSERT ON tags BEGIN {action}; END"))?;
+            let stopped = tx.execute_batch(&format!("INSERT {or} INTO tags VALUES ('x', 1)")).is_err();
+            assert_eq!(stopped, !action.contains("IGNORE"));
+            anyhow::Ok(tx.execute_batch("DROP TRIGGER picky")?)
+        })
+        .unwrap();
+        sync(&a, &b);
+        assert_eq!(b.tags(), ["'x' 1"], "{action}");
     }
 }
 
 #[test]
-fn capture_runs_first_however_a_trigger_was_created() {
-    let ways: [fn(&mut Node); 4] = [
+fn a_trigger_fires_and_is_captured_however_it_was_created() {
+    let ways: [fn(&mut Node); 7] = [
         |a| a.run(&format!("CREATE {DISCARD}")),
+        |a| a.run(&format!("CREATE TEMP {DISCARD}")),
         |a| a.run(&format!("CREATE {DISCARD}; INSERT INTO tags VALUES ('same write', 'junk')")),
         |a| a.outsider().execute_batch(&format!("CREATE {DISCARD}")).unwrap(),
         |a| {
             a.outsider().execute_batch(&format!("CREATE {DISCARD}")).unwrap();
             a.restart();
         },
+        |a| {
+            a.run(&format!("CREATE {DISCARD}"));
+            a.execute_batch("DROP TRIGGER discard; INSERT INTO tags VALUES (NULL, 0)").unwrap_err();
+        },
+        |a| {
+            let create = format!("CREATE {DISCARD}");
+            a.write(|tx| anyhow::Ok(drop(tx.prepare_cached(&create)?))).unwrap();
+            a.write(|tx| {
+                tx.prepare_cached(&create)?.execute(())?;
+                anyhow::Ok(tx.execute("INSERT INTO tags VALUES ('same write', 'junk')", ())?)
+            })
+            .unwrap();
+        },
     ];
-    for create in ways {
+    for (way, create) in ways.into_iter().enumerate() {
         let (mut a, b) = pair();
         create(&mut a);
         a.run("INSERT INTO tags VALUES ('x', 'junk'), ('y', 1)");
         sync(&a, &b);
-        assert_eq!(b.tags(), ["'y' 1"]);
+        assert_eq!(b.tags(), ["'y' 1"], "way {way}");
     }
 }
 
 #[test]
-fn a_temporary_trigger_on_a_replicated_table_is_refused() {
-    let (a, _) = pair();
-    for statement in
-        [format!("CREATE TEMP {DISCARD}"), format!("CREATE {DISCARD}").replace("discard", "temp.discard")]
-    {
-        assert!(a.execute_batch(&statement).unwrap_err().to_string().contains("TEMP trigger"));
-    }
-    a.run("INSERT INTO tags VALUES ('x', 'junk')");
-    assert_eq!(a.count("tags"), 1);
+fn a_trigger_created_from_outside_fires_for_the_next_round() {
+    let (a, b) = pair();
+    b.outsider().execute_batch(JOURNAL).unwrap();
+    a.run("INSERT INTO tags VALUES ('x', 1)");
+    b.pull(&a);
+    assert_eq!(b.count("journal"), 1);
+}
+
+#[test]
+fn the_triggers_of_a_view_and_of_an_attached_file_fire() {
+    let (a, b) = pair();
+    a.run(
+        "CREATE VIEW names AS SELECT name FROM tags;
+         CREATE TRIGGER put INSTEAD OF INSERT ON names BEGIN INSERT INTO tags VALUES (NEW.name, 0); END;
+         INSERT INTO names VALUES ('x')",
+    );
+    b.pull(&a);
+    assert_eq!(b.tags(), ["'x' 0"]);
+
+    let other = b.path().with_file_name("other.db");
+    let outsider = Connection::open(&other).unwrap();
+    outsider.execute_batch(&format!("CREATE TABLE tags (name, value); {JOURNAL}")).unwrap();
+    let insert = "INSERT INTO other.tags VALUES ('elsewhere', 1)";
+    b.run(&format!("ATTACH '{}' AS other; {insert}", other.display()));
+    b.run(insert);
+    assert_eq!(outsider.query_one("SELECT count(*) FROM journal", (), |row| row.get(0)), Ok(2));
+    assert_eq!(b.versions().len(), 1);
 }
 
 /// A try for each such row would take hours.
@@ -260,10 +297,7 @@ fn a_great_many_rows_that_roll_the_transaction_back_are_all_parked() {
 #[test]
 fn a_large_round_fires_the_users_triggers() {
     let (a, b) = pair();
-    b.run(
-        "CREATE TABLE journal (name);
-         CREATE TRIGGER note AFTER INSERT ON tags BEGIN INSERT INTO journal VALUES (NEW.name); END",
-    );
+    b.run(JOURNAL);
     a.insert_many("tag", 5000, "n");
     sync(&a, &b);
     assert_eq!(b.count("journal"), 5000);

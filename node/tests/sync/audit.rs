@@ -29,7 +29,7 @@ async fn a_changed_value_makes_both_unhealthy_until_the_row_is_written_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lost_record_stops_sync_before_the_peer_deletes_its_row() {
-    let lose_one = "DELETE FROM localdb_records WHERE key = (SELECT max(key) FROM localdb_records)";
+    let lose_one = "UPDATE localdb_records SET records = substr(records, 1, length(records) / 2)";
     let pair = pair_whose_b_suffered(lose_one).await;
 
     pair.b
@@ -41,7 +41,10 @@ async fn a_lost_record_stops_sync_before_the_peer_deletes_its_row() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_round_that_is_malformed_every_time_pauses_sync_and_keeps_the_connection() {
-    let pair = pair_whose_b_suffered("UPDATE localdb_records SET epoch = 7").await;
+    // Each record ends with its epoch and the time of a delete.
+    let change_an_epoch = "UPDATE localdb_records
+        SET records = unhex(hex(substr(records, 1, length(records) - 16)) || printf('%016x%016x', 7, 0))";
+    let pair = pair_whose_b_suffered(change_an_epoch).await;
 
     let paused = pair.a.status_becomes("paused", |it| it.paused.is_some()).await.paused.unwrap();
     assert!(paused.contains("malformed"), "{paused}");

@@ -8,7 +8,7 @@ use super::round::Round;
 use super::row_writer::{RowWriter, write_or_park};
 use crate::engine::error::{Error, Result};
 use crate::engine::stamp::{Hlc, Stamp, Vector};
-use crate::engine::storage::records::{Cursor, Record, Records};
+use crate::engine::storage::records::{self, Cursor, Editor, Record};
 use crate::engine::storage::{epochs, oplog, parked, quarantine};
 
 /// Far beyond any wall clock, and far enough below the largest integer that ticking cannot reach that.
@@ -35,7 +35,7 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
     };
 
     let is_large = header.entries >= bulk::LEAST_ENTRIES;
-    let bulk_mode = is_large.then(|| BulkMode::enter(&writer.connection, &catalog)).transpose()?;
+    let bulk_mode = is_large.then(|| BulkMode::enter(&writer.connection)).transpose()?;
     let now_micros = db.options.clock.now_micros();
     // Applied rows never enter the oplog, so it cannot name anything that the sender has seen.
     let floor = old_floor.join(&header.seen);
@@ -44,13 +44,15 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
         write_or_park(writer, &catalog, now_micros, |rows| {
             let (connection, mut span) = (rows.connection, old_span);
             oplog::fold(connection, &mut span, now_micros)?;
-            let records = Records::prepare(connection)?;
-            let mut merger =
-                Merger { rows, records, my_seen: &my_seen, their_seen: &header.seen, changed: 0 };
-            if header.is_full() { merger.merge_every_key(round) } else { merger.merge_delta(round) }?;
+            let changed = records::edit(connection, now_micros, |records| {
+                let mut merger =
+                    Merger { rows, records, my_seen: &my_seen, their_seen: &header.seen, changed: 0 };
+                if header.is_full() { merger.merge_every_key(round) } else { merger.merge_delta(round) }?;
+                Ok(merger.changed)
+            })?;
             epochs::raise_floor(connection, floor.changes_since(&old_floor))?;
             epochs::store_witness(connection, witness)?;
-            Ok((merger.changed, span, parked::count(connection)?, quarantine::count(connection)?))
+            Ok((changed, span, parked::count(connection)?, quarantine::count(connection)?))
         })?;
 
     writer.hlc = writer.hlc.max(header.seen.highest());
@@ -73,7 +75,7 @@ pub fn apply(link: &Link, round: &Round) -> Result<Outcome> {
 
 struct Merger<'a, 'w> {
     rows: &'a mut RowWriter<'w>,
-    records: Records<'w>,
+    records: &'a mut Editor<'w>,
     my_seen: &'a Vector,
     their_seen: &'a Vector,
     changed: u64,
@@ -87,7 +89,7 @@ impl Merger<'_, '_> {
             let table =
                 self.rows.catalog.tables.get(place).ok_or(Error::Malformed("an entry names no table"))?;
             let theirs = entry.check(table, self.their_seen)?;
-            let mine = self.records.get(&theirs.row)?;
+            let mine = self.records.get(theirs.row.borrowed())?;
             self.merge_key(place, mine, &theirs)?;
         }
         Ok(())
@@ -107,7 +109,7 @@ impl Merger<'_, '_> {
                     return Err(OUT_OF_ORDER);
                 }
                 self.merge_keys_they_lack(place, &mut my_records, Some(&theirs.row.key))?;
-                let mine = my_records.next_if(|row| *row == theirs.row)?;
+                let mine = my_records.next_if(|key| key == theirs.row.key)?;
                 self.merge_key(place, mine.map(|(_, record)| record), &theirs)?;
                 previous_key = theirs.row.key;
                 next = body.next_entry()?;
@@ -121,21 +123,21 @@ impl Merger<'_, '_> {
         &mut self,
         place: usize,
         mine: &mut Cursor<'_>,
-        before: Option<&Vec<u8>>,
+        before: Option<&[u8]>,
     ) -> Result<()> {
-        while let Some((row, record)) = mine.next_if(|row| before.is_none_or(|key| row.key < *key))? {
-            self.merge_key(place, Some(record), &Theirs { row, record: None, values: None })?;
+        while let Some((row, record)) = mine.next_if(|key| before.is_none_or(|before| key < before))? {
+            self.merge_key(place, Some(record), &Theirs { row: row.owned(), record: None, values: None })?;
         }
         Ok(())
     }
 
     fn merge_key(&mut self, place: usize, mine: Option<Record>, theirs: &Theirs<'_>) -> Result<()> {
-        let row = &theirs.row;
+        let row = theirs.row.borrowed();
         let my_side = Side { record: mine, seen: self.my_seen };
         let values = match merge(my_side, Side { record: theirs.record, seen: self.their_seen }) {
             Winner::Mine => return Ok(()),
             Winner::Theirs(record) => {
-                self.records.put(row, record, self.rows.now_micros)?;
+                self.records.put(row, record)?;
                 theirs.values.as_deref()
             }
             Winner::Neither => {

@@ -53,8 +53,8 @@ impl Audit {
             if record.deleted {
                 continue;
             }
-            if !live_rows.read(&row, &mut values)? {
-                return Err(self.0.missing(table, &row));
+            if !live_rows.read(row, &mut values)? {
+                return Err(self.0.missing(table, row));
             }
             hasher.update(record.stamp.hlc.to_be_bytes());
             hasher.update(record.stamp.epoch.0.to_be_bytes());

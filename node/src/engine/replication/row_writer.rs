@@ -10,7 +10,7 @@ use crate::engine::error::{Error, Result};
 use crate::engine::storage::capture::Capture;
 use crate::engine::storage::catalog::Catalog;
 use crate::engine::storage::parked::{self, LiveRows};
-use crate::engine::storage::records::RowId;
+use crate::engine::storage::records::{RowId, RowRef};
 use crate::engine::storage::{file, quarantine};
 use crate::engine::value;
 use crate::engine::writer::Writer;
@@ -66,9 +66,9 @@ pub fn write_or_park<T>(
 
 impl RowWriter<'_> {
     /// Stores the row, or with `None` deletes it. Says whether the table took that.
-    pub fn write(&mut self, place: usize, row: &RowId, values: Option<&[ValueRef<'_>]>) -> Result<bool> {
-        let refusal = match self.refused.get(row) {
-            Some(reason) => Some(reason.clone()),
+    pub fn write(&mut self, place: usize, row: RowRef<'_>, values: Option<&[ValueRef<'_>]>) -> Result<bool> {
+        let refusal = match self.refused_earlier(row) {
+            Some(reason) => Some(reason),
             None => self.write_undoably(place, row, values)?,
         };
         let Some(reason) = refusal else { return Ok(true) };
@@ -78,11 +78,11 @@ impl RowWriter<'_> {
     }
 
     /// Says whether a change to this row was parked.
-    pub fn unpark(&self, row: &RowId) -> Result<bool> {
+    pub fn unpark(&self, row: RowRef<'_>) -> Result<bool> {
         Ok(self.any_parked && parked::discard(self.connection, row)?)
     }
 
-    pub fn quarantine(&mut self, place: usize, row: &RowId) -> Result<()> {
+    pub fn quarantine(&mut self, place: usize, row: RowRef<'_>) -> Result<()> {
         let mut values = Vec::new();
         if self.tables[place].read(row, &mut values)? {
             quarantine::keep(self.connection, &self.catalog.tables[place], &values, self.now_micros)?;
@@ -90,10 +90,14 @@ impl RowWriter<'_> {
         Ok(())
     }
 
+    fn refused_earlier(&self, row: RowRef<'_>) -> Option<String> {
+        if self.refused.is_empty() { None } else { self.refused.get(&row.owned()).cloned() }
+    }
+
     fn write_undoably(
         &mut self,
         place: usize,
-        row: &RowId,
+        row: RowRef<'_>,
         values: Option<&[ValueRef<'_>]>,
     ) -> Result<Option<String>> {
         let with_savepoint = !self.refused.is_empty();
@@ -103,11 +107,11 @@ impl RowWriter<'_> {
         let refusal = self.refusal(place, row, values)?;
         if let Some(reason) = &refusal {
             if self.capture.transaction_lost(self.connection) {
-                self.refused.insert(row.clone(), reason.clone());
+                self.refused.insert(row.owned(), reason.clone());
                 return self.capture.begin(self.connection).map(|()| refusal);
             }
             if !with_savepoint {
-                self.refused.insert(row.clone(), reason.clone());
+                self.refused.insert(row.owned(), reason.clone());
                 return Err(Error::RolledBack);
             }
             file::run(self.connection, "ROLLBACK TO localdb_row")?;
@@ -122,11 +126,11 @@ impl RowWriter<'_> {
     fn refusal(
         &mut self,
         place: usize,
-        row: &RowId,
+        row: RowRef<'_>,
         values: Option<&[ValueRef<'_>]>,
     ) -> Result<Option<String>> {
         use ErrorCode::{ConstraintViolation, TooBig, TypeMismatch, Unknown};
-        let written = self.tables[place].in_table.write(&row.key, values);
+        let written = self.tables[place].in_table.write(row.key, values);
         match (written, self.capture.take_rows_touched()) {
             (Ok(true), _) if file::breaks_deferred_key(self.connection) => {
                 Ok(Some("a deferred FOREIGN KEY constraint failed".to_owned()))
@@ -158,10 +162,10 @@ impl LocalDb {
                 let (mut applied, mut encoded) = (0, Vec::new());
                 for row in parked::ids(rows.connection)? {
                     let (place, table) = catalog.by_id(row.table_id)?;
-                    let live = parked::read(rows.connection, table, &row, &mut encoded)?;
+                    let live = parked::read(rows.connection, table, row.borrowed(), &mut encoded)?;
                     let values = live.then(|| value::decode(&encoded)).transpose()?;
-                    if rows.write(place, &row, values.as_deref())? {
-                        rows.unpark(&row)?;
+                    if rows.write(place, row.borrowed(), values.as_deref())? {
+                        rows.unpark(row.borrowed())?;
                         applied += 1;
                     }
                 }

@@ -7,9 +7,9 @@ use super::snapshot::Snapshot;
 use crate::engine::error::Result;
 use crate::engine::stamp::Vector;
 use crate::engine::state::Damage;
-use crate::engine::storage::oplog::{self, CHUNK_ENTRIES};
+use crate::engine::storage::oplog::{self, CHUNK_ENTRIES, Change};
 use crate::engine::storage::parked::{self, LiveRows};
-use crate::engine::storage::records::{Cursor, Record, Records, RowId};
+use crate::engine::storage::records::{Cursor, Record, Records, RowRef};
 
 pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
     let db = &link.db.shared;
@@ -62,7 +62,7 @@ impl Body<'_> {
             let (mut records, mut rows) = (Cursor::new(reader, table.id), LiveRows::new(reader, table)?);
             let mut live_records = 0;
             while let Some((row, record)) = records.next()? {
-                self.add(place, &row, Some(record), |out| rows.read(&row, out))?;
+                self.add(place, row, Some(record), |out| rows.read(row, out))?;
                 live_records += i64::from(record.is_live());
             }
             // A record lost to a fault of the disk would make the peer delete its good copy of the row.
@@ -77,17 +77,20 @@ impl Body<'_> {
 
     fn add_changes_since(&mut self, base: &Vector) -> Result<()> {
         let Snapshot { reader, catalog, oplog: span, .. } = self.snapshot;
-        let mut records = Records::prepare(reader)?;
+        let mut records = Records::new(reader);
         let covered = oplog::covered_through(reader, base, span.cut, span.last)?;
-        for chunk in oplog::changes(reader, covered, span.last) {
-            for changes in chunk?.chunk_by(|a, b| a.row.table_id == b.row.table_id) {
-                let (place, table) = catalog.by_id(changes[0].row.table_id)?;
+        for chunk in oplog::chunks(reader, covered, span.last) {
+            let chunk = chunk?;
+            let mut changes = chunk.changes()?.peekable();
+            while let Some(table_id) = changes.peek().map(|change| change.row.table_id) {
+                let (place, table) = catalog.by_id(table_id)?;
                 let mut rows = LiveRows::new(reader, table)?;
-                for change in changes {
-                    let row = &change.row;
-                    if change.position > span.folded {
+                while let Some(Change { row, record, position }) =
+                    changes.next_if(|it| it.row.table_id == table_id)
+                {
+                    if position > span.folded {
                         // Every apply folds first, so this is newer than the record and than any parked row.
-                        self.add(place, row, Some(change.record), |out| rows.in_table.read(&row.key, out))?;
+                        self.add(place, row, Some(record), |out| rows.in_table.read(row.key, out))?;
                     } else {
                         self.add(place, row, records.get(row)?, |out| rows.read(row, out))?;
                     }
@@ -100,13 +103,13 @@ impl Body<'_> {
     fn add(
         &mut self,
         place: usize,
-        row: &RowId,
+        row: RowRef<'_>,
         record: Option<Record>,
         read_row: impl FnOnce(&mut Vec<u8>) -> Result<bool>,
     ) -> Result<()> {
         self.entry.describe(place, record);
         if !record.is_some_and(Record::is_live) {
-            self.entry.values.clone_from(&row.key);
+            row.key.clone_into(&mut self.entry.values);
         } else if !read_row(&mut self.entry.values)? {
             return Err(self.snapshot.missing(&self.snapshot.catalog.tables[place], row));
         }

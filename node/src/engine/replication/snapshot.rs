@@ -9,7 +9,7 @@ use crate::engine::state::Damage;
 use crate::engine::storage::catalog::Catalog;
 use crate::engine::storage::oplog::Span;
 use crate::engine::storage::readers::Reader;
-use crate::engine::storage::records::RowId;
+use crate::engine::storage::records::RowRef;
 use crate::engine::storage::table::Table;
 use crate::engine::writer::Writer;
 
@@ -39,8 +39,8 @@ impl Snapshot {
     }
 
     /// Stops sync for a live record with no row, which the peer would otherwise take for a delete.
-    pub fn missing(&self, table: &Table, row: &RowId) -> Error {
-        self.stop_for(Damage::MissingRow { table: table.name().to_owned(), row: row.clone() })
+    pub fn missing(&self, table: &Table, row: RowRef<'_>) -> Error {
+        self.stop_for(Damage::MissingRow { table: table.name().to_owned(), row: row.owned() })
     }
 
     pub fn stop_for(&self, damage: Damage) -> Error {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use rusqlite::Connection;
 
-use super::capture::{self, Triggers};
-use super::file;
 use super::table::Table;
+use super::{file, guards};
 use crate::engine::error::{Error, Result};
 use crate::engine::schema::{Schema, SchemaDigest};
 
@@ -16,29 +15,23 @@ pub struct Catalog {
     pub digest: SchemaDigest,
     /// Registered tables whose writes can no longer be trusted to be captured, each with the reason.
     pub broken: BTreeMap<String, String>,
-    /// Some table is [`Triggers::Overtaken`].
-    pub overtaken: bool,
-    version: Version,
+    version: i64,
 }
-
-/// Of the file's schema, and of the connection's temporary one.
-type Version = (i64, i64);
 
 impl Catalog {
     pub fn load(connection: &Connection) -> Result<Self> {
-        let (mut tables, mut broken, mut overtaken) = (Vec::new(), BTreeMap::new(), false);
+        let (mut tables, mut broken) = (Vec::new(), BTreeMap::new());
         let mut select = connection.prepare_cached("SELECT id, name FROM localdb_tables ORDER BY name")?;
         for registered in select.query_map((), |row| <(i64, String)>::try_from(row))? {
             let (id, name) = registered?;
             let inspected = Table::inspect(connection, id, &name)
-                .and_then(|table| Ok((capture::triggers(connection, &table)?, table)));
+                .and_then(|table| Ok((guards::are_in_place(connection, &table)?, table)));
             let reason = match inspected {
-                Ok((triggers, table)) if triggers != Triggers::Missing => {
-                    overtaken |= triggers == Triggers::Overtaken;
+                Ok((true, table)) => {
                     tables.push(table);
                     continue;
                 }
-                Ok(_) => "its capture triggers are gone, as when a table is rebuilt or dropped".to_owned(),
+                Ok(_) => "its guard triggers are gone, as when a table is rebuilt or dropped".to_owned(),
                 Err(Error::Refused { reason, .. }) => reason,
                 Err(other) => return Err(other),
             };
@@ -48,40 +41,13 @@ impl Catalog {
             digest: schema_of(&tables).digest(),
             tables,
             broken,
-            overtaken,
-            version: version(connection)?,
+            version: file::schema_version(connection)?,
         })
     }
 
     /// The catalog as it is now, if any connection has changed the schema since this one was loaded.
     pub fn reload_if_stale(&self, connection: &Connection) -> Result<Option<Self>> {
-        (version(connection)? != self.version).then(|| Self::load(connection)).transpose()
-    }
-
-    /// Puts the capture triggers ahead of the user's again, and mends what the open transaction, which began
-    /// at oplog position `committed`, has logged meanwhile. See [`Triggers::Overtaken`].
-    pub fn put_capture_first(&mut self, connection: &Connection, committed: i64) -> Result<()> {
-        for table in &self.tables {
-            if capture::triggers(connection, table)? == Triggers::Overtaken {
-                capture::install_triggers(connection, table)?;
-                capture::correct_entries(connection, table, committed)?;
-            }
-        }
-        (self.overtaken, self.version) = (false, version(connection)?);
-        Ok(())
-    }
-
-    /// For a write that has changed both the schema and rows, before [`Self::put_capture_first`].
-    pub fn ensure_no_row_was_hidden(&self, connection: &Connection) -> Result<()> {
-        for table in &self.tables {
-            if let Some(trigger) = capture::trigger_that_can_hide_a_row(connection, table)? {
-                let reason = format!(
-                    "the new trigger {trigger:?} could hide this write's rows from the peer; create it in a write of its own"
-                );
-                return Err(Error::Refused { table: table.name().to_owned(), reason });
-            }
-        }
-        Ok(())
+        (file::schema_version(connection)? != self.version).then(|| Self::load(connection)).transpose()
     }
 
     pub fn schema(&self) -> Schema {
@@ -112,11 +78,4 @@ impl Catalog {
 
 fn schema_of(tables: &[Table]) -> Schema {
     Schema { tables: tables.iter().map(|table| table.schema.clone()).collect() }
-}
-
-fn version(connection: &Connection) -> Result<Version> {
-    Ok((
-        file::number(connection, "PRAGMA schema_version")?,
-        file::number(connection, "PRAGMA temp.schema_version")?,
-    ))
 }

@@ -82,7 +82,7 @@ pub fn open_writer(path: &Path, options: &Options) -> Result<Connection> {
     if format.is_none() {
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
-    // Without recursive triggers, the row that a REPLACE pushes out would go uncaptured.
+    // Without recursive triggers, the row that a REPLACE pushes out would fire no delete trigger.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA journal_size_limit = 33554432;
@@ -118,6 +118,10 @@ pub fn meta(connection: &Connection, name: &str) -> Result<Option<i64>> {
 pub fn set_meta(connection: &Connection, name: &str, value: i64) -> Result<()> {
     connection.prepare_cached("INSERT OR REPLACE INTO localdb_meta VALUES (?, ?)")?.execute((name, value))?;
     Ok(())
+}
+
+pub fn schema_version(connection: &Connection) -> Result<i64> {
+    number(connection, "PRAGMA schema_version")
 }
 
 /// Runs a statement that has no parameters and no result.

@@ -8,17 +8,18 @@ CREATE TABLE localdb_tables (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 -- The whole of `seen` is this column joined with the oplog entries that are not folded yet.
 CREATE TABLE localdb_epochs (epoch INTEGER PRIMARY KEY, seen INTEGER NOT NULL, floor INTEGER NOT NULL);
 
--- Local writes in commit order. The newest entry is never deleted, so positions are dense and never reused.
--- There are no constraints, so that a writer's OR IGNORE or OR REPLACE has nothing to act on.
+-- Local writes in commit order. A row packs the keys at the positions `first` to `last`.
+-- The newest row is never deleted, so positions are dense and never reused.
 CREATE TABLE localdb_oplog (
-    position INTEGER PRIMARY KEY, hlc INTEGER, epoch INTEGER, table_id INTEGER, key BLOB, deleted INTEGER
+    first INTEGER PRIMARY KEY, last INTEGER NOT NULL, hlc INTEGER NOT NULL, epoch INTEGER NOT NULL,
+    table_id INTEGER NOT NULL, keys BLOB NOT NULL
 );
 
--- The last write of each row. A tombstone has deleted_at: microseconds on this node's wall clock.
+-- The last write of each row. A block packs the records whose keys lie below its bound, and not below an earlier one.
 CREATE TABLE localdb_records (
-    table_id INTEGER NOT NULL, key BLOB NOT NULL, hlc INTEGER NOT NULL, epoch INTEGER NOT NULL, deleted_at INTEGER,
-    PRIMARY KEY (table_id, key)
-) WITHOUT ROWID;
+    table_id INTEGER NOT NULL, below BLOB NOT NULL, records BLOB NOT NULL,
+    PRIMARY KEY (table_id, below)
+);
 
 -- The peer's changes that the table would not take. A NULL row is a delete.
 CREATE TABLE localdb_parked (
@@ -34,16 +35,30 @@ CREATE TABLE localdb_quarantine (
 );
 
 -- For people and tools that read a copy of the file: the records, with the unfolded entries laid over them.
+-- JSON's hexadecimal numbers are SQL's only way from bytes to an integer.
 CREATE VIEW localdb_versions AS
-SELECT name AS table_name, key, hlc, epoch, deleted
-FROM (
-    SELECT table_id, key, hlc, epoch, deleted, max(position)
-    FROM (
-        SELECT table_id, key, hlc, epoch, deleted_at IS NOT NULL AS deleted, 0 AS position FROM localdb_records
-        UNION ALL
-        SELECT table_id, key, hlc, epoch, deleted, position FROM localdb_oplog
-        WHERE position > (SELECT value FROM localdb_meta WHERE name = 'folded')
-    )
-    GROUP BY table_id, key
+WITH RECURSIVE
+blob (table_id, position, hlc, epoch, tail, bytes) AS (
+    SELECT table_id, 0, NULL, NULL, 24, records FROM localdb_records
+    UNION ALL
+    SELECT table_id, first, hlc, epoch, 0, keys FROM localdb_oplog
+    WHERE first > (SELECT value FROM localdb_meta WHERE name = 'folded')
+),
+item (table_id, position, hlc, epoch, tail, head, rest) AS (
+    SELECT table_id, position, hlc, epoch, tail, json_extract('0x' || hex(substr(bytes, 1, 4)), '$'), substr(bytes, 5)
+    FROM blob
+    UNION ALL
+    SELECT table_id, position + (position > 0), hlc, epoch, tail,
+        json_extract('0x' || hex(substr(rest, head / 2 + tail + 1, 4)), '$'), substr(rest, head / 2 + tail + 5)
+    FROM item WHERE length(rest) > head / 2 + tail
+),
+version AS (
+    SELECT table_id, position, substr(rest, 1, head / 2) AS key, head % 2 AS deleted,
+        coalesce(hlc, json_extract('0x' || hex(substr(rest, head / 2 + 1, 8)), '$')) AS hlc,
+        coalesce(epoch, json_extract('0x' || hex(substr(rest, head / 2 + 9, 8)), '$')) AS epoch
+    -- The OFFSET keeps `rest` out of the sort below.
+    FROM item LIMIT -1 OFFSET 0
 )
+SELECT name AS table_name, key, hlc, epoch, deleted
+FROM (SELECT table_id, key, hlc, epoch, deleted, max(position) FROM version GROUP BY table_id, key)
 JOIN localdb_tables ON id = table_id;

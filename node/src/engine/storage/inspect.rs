@@ -6,7 +6,7 @@ use crate::engine::error::{Error, Result};
 use crate::engine::schema::{Affinity, Column, TableSchema};
 
 /// Each query yields the name of whatever is at fault in table `?1`; `{}` in the reason stands for it.
-const REFUSALS: [(&str, &str); 7] = [
+const REFUSALS: [(&str, &str); 6] = [
     (
         "SELECT '' WHERE NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(?1, 'main') WHERE pk)",
         "it has no explicit primary key",
@@ -33,10 +33,6 @@ const REFUSALS: [(&str, &str); 7] = [
     (
         "SELECT \"table\" FROM pragma_foreign_key_list(?1, 'main')",
         "it has a foreign key to {}, which a delete on the other node could break",
-    ),
-    (
-        "SELECT name FROM temp.sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE",
-        "it has a TEMP trigger, {}, which would fire before a change is captured; leave TEMP out",
     ),
 ];
 

@@ -8,7 +8,7 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::file;
-use super::records::RowId;
+use super::records::{RowId, RowRef};
 use super::table::{Rows, Table};
 use crate::engine::error::Result;
 use crate::engine::value;
@@ -37,18 +37,18 @@ impl<'a> LiveRows<'a> {
     }
 
     /// Encodes the row into `out`, and says whether there is one.
-    pub fn read(&mut self, row: &RowId, out: &mut Vec<u8>) -> Result<bool> {
+    pub fn read(&mut self, row: RowRef<'_>, out: &mut Vec<u8>) -> Result<bool> {
         if self.any_parked && read(self.connection, self.table, row, out)? {
             return Ok(true);
         }
-        self.in_table.read(&row.key, out)
+        self.in_table.read(row.key, out)
     }
 }
 
 /// Parks `values` as the row, or with `None` its deletion.
 pub fn park(
     connection: &Connection,
-    (table, row): (&Table, &RowId),
+    (table, row): (&Table, RowRef<'_>),
     values: Option<&[ValueRef<'_>]>,
     error: &str,
     now_micros: i64,
@@ -60,19 +60,19 @@ pub fn park(
     });
     let mut replace =
         connection.prepare_cached("INSERT OR REPLACE INTO localdb_parked VALUES (?, ?, ?, ?, ?, ?)")?;
-    replace.execute((row.table_id, &row.key, table.encoded_column_names(), encoded, error, now_micros))?;
+    replace.execute((row.table_id, row.key, table.encoded_column_names(), encoded, error, now_micros))?;
     Ok(())
 }
 
 /// Says whether there was anything to discard.
-pub fn discard(connection: &Connection, row: &RowId) -> Result<bool> {
+pub fn discard(connection: &Connection, row: RowRef<'_>) -> Result<bool> {
     let mut delete =
         connection.prepare_cached("DELETE FROM localdb_parked WHERE table_id = ? AND key = ?")?;
     Ok(delete.execute(row.params())? > 0)
 }
 
 /// Encodes a parked row into `out`, in the columns that the table has now. False for a parked delete too.
-pub fn read(connection: &Connection, table: &Table, row: &RowId, out: &mut Vec<u8>) -> Result<bool> {
+pub fn read(connection: &Connection, table: &Table, row: RowRef<'_>, out: &mut Vec<u8>) -> Result<bool> {
     let mut select = connection.prepare_cached(
         "SELECT columns, row FROM localdb_parked WHERE table_id = ? AND key = ? AND row NOTNULL",
     )?;

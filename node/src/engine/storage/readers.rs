@@ -37,7 +37,7 @@ impl Readers {
         };
         file::run(&connection, "BEGIN")?;
         // SQLite takes its snapshot at the first read, not at BEGIN.
-        file::number(&connection, "PRAGMA schema_version")?;
+        file::schema_version(&connection)?;
         Ok(Reader { pool: self.clone(), connection: Some(connection) })
     }
 

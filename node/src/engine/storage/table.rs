@@ -104,8 +104,15 @@ impl Table {
         })?)
     }
 
-    pub fn each_key_column(&self, separator: &str, sql: impl Fn(String) -> String) -> String {
-        join(self.schema.key.iter().map(|name| sql(quote(name))), separator)
+    /// Gives the encoded key of every row.
+    pub fn each_key(&self, connection: &Connection, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let columns = join(self.schema.key.iter().map(|name| quote(name)), ", ");
+        let mut select = connection.prepare(&format!("SELECT {columns} FROM main.{}", quote(self.name())))?;
+        let mut rows = select.query(())?;
+        while let Some(row) = rows.next()? {
+            take(&value::key((0..self.schema.key.len()).map(|column| row.get_ref_unwrap(column))))?;
+        }
+        Ok(())
     }
 }
 

@@ -6,15 +6,28 @@
 //!
 //! Whoever has seen an entry has seen all earlier ones, so any vector covers a prefix of the oplog.
 
+mod append;
+mod chunk;
+
 use rusqlite::{Connection, OptionalExtension};
 
-use super::records::{self, Change, Record, RowId};
-use super::{epochs, file, parked};
+pub use self::append::append;
+pub use self::chunk::{Change, chunks};
+use super::packed::Item;
+use super::{epochs, file, parked, records};
 use crate::engine::error::Result;
 use crate::engine::stamp::{Stamp, Vector};
 
 /// How many entries are sorted in memory at once, and how many may wait for a fold.
 pub const CHUNK_ENTRIES: i64 = 100_000;
+
+type Packed<'a> = Item<'a, 0>;
+
+impl<'a> Packed<'a> {
+    fn entry(key: &'a [u8], deleted: bool) -> Self {
+        Self { key, deleted, tail: [] }
+    }
+}
 
 /// Positions in the oplog. Each is at most `last`.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +57,7 @@ impl Span {
 
 pub fn newest(connection: &Connection) -> Result<Option<(i64, Stamp)>> {
     let mut select = connection
-        .prepare_cached("SELECT position, hlc, epoch FROM localdb_oplog ORDER BY position DESC LIMIT 1")?;
+        .prepare_cached("SELECT last, hlc, epoch FROM localdb_oplog ORDER BY first DESC LIMIT 1")?;
     Ok(select.query_one((), |row| Ok((row.get(0)?, Stamp::from_row(row, 1)?))).optional()?)
 }
 
@@ -88,33 +101,10 @@ fn end_of_prefix(
 }
 
 fn stamp_at(connection: &Connection, position: i64) -> Result<Option<Stamp>> {
-    let mut select = connection.prepare_cached("SELECT hlc, epoch FROM localdb_oplog WHERE position = ?")?;
+    let mut select = connection.prepare_cached(
+        "SELECT hlc, epoch FROM localdb_oplog WHERE first <= ? ORDER BY first DESC LIMIT 1",
+    )?;
     Ok(select.query_one([position], |row| Stamp::from_row(row, 0)).optional()?)
-}
-
-/// The entries after `after` and up to `through`, in chunks that hold each key's last change in key order.
-pub fn changes(
-    connection: &Connection,
-    after: i64,
-    through: i64,
-) -> impl Iterator<Item = Result<Vec<Change>>> {
-    (after..through).step_by(CHUNK_ENTRIES as usize).map(move |start| {
-        let mut select = connection.prepare_cached(
-            "SELECT table_id, key, hlc, epoch, deleted, position FROM localdb_oplog
-             WHERE position > ? AND position <= ?",
-        )?;
-        let rows = select.query_map([start, through.min(start + CHUNK_ENTRIES)], |row| {
-            Ok(Change {
-                row: RowId::from_row(row)?,
-                record: Record::from_row(row, 2)?,
-                position: row.get(5)?,
-            })
-        })?;
-        let mut chunk = rows.collect::<Result<Vec<_>, _>>()?;
-        chunk.sort_unstable_by(|a, b| a.row.cmp(&b.row).then(b.position.cmp(&a.position)));
-        chunk.dedup_by(|later, kept| later.row == kept.row);
-        Ok(chunk)
-    })
 }
 
 /// Brings the records up to date with the oplog.
@@ -123,13 +113,17 @@ pub fn fold(connection: &Connection, span: &mut Span, now_micros: i64) -> Result
         return Ok(());
     }
     let any_parked = parked::any(connection)?;
-    for chunk in changes(connection, span.folded, span.last) {
-        let chunk = chunk?;
-        records::put_all(connection, &chunk, now_micros)?;
-        for Change { row, .. } in chunk.iter().filter(|_| any_parked) {
-            parked::discard(connection, row)?;
+    records::edit(connection, now_micros, |records| {
+        for chunk in chunks(connection, span.folded, span.last) {
+            for Change { row, record, .. } in chunk?.changes()? {
+                records.put(row, record)?;
+                if any_parked {
+                    parked::discard(connection, row)?;
+                }
+            }
         }
-    }
+        Ok(())
+    })?;
     let seen = stamps(connection, span.folded, span.last)?;
     epochs::raise_seen(connection, seen.changes_since(&Vector::default()))?;
     file::set_meta(connection, "folded", span.last)?;
@@ -142,21 +136,9 @@ pub fn cut(connection: &Connection, span: &mut Span, floor: &mut Vector, through
     debug_assert!(through <= span.folded);
     let raised = floor.join(&stamps(connection, span.cut, through)?);
     epochs::raise_floor(connection, raised.changes_since(floor))?;
-    if through < span.last {
-        connection.prepare_cached("DELETE FROM localdb_oplog WHERE position <= ?")?.execute([through])?;
-    } else {
-        delete_all_but(connection, span.last)?;
-    }
+    let delete = "DELETE FROM localdb_oplog WHERE first <= ? AND last < ?";
+    connection.prepare_cached(delete)?.execute([through, span.last])?;
     span.cut = covered_through(connection, &raised, through, span.last)?;
     *floor = raised;
-    Ok(())
-}
-
-/// SQLite empties a table page by page, which takes an eighth of the time of deleting its rows.
-fn delete_all_but(connection: &Connection, position: i64) -> Result<()> {
-    let mut select = connection.prepare_cached("SELECT * FROM localdb_oplog WHERE position = ?")?;
-    let kept: (i64, i64, i64, i64, Vec<u8>, bool) = select.query_one([position], |row| row.try_into())?;
-    file::run(connection, "DELETE FROM localdb_oplog")?;
-    connection.prepare_cached("INSERT INTO localdb_oplog VALUES (?, ?, ?, ?, ?, ?)")?.execute(kept)?;
     Ok(())
 }

@@ -1,0 +1,33 @@
+//! Lets the writer's own callbacks use its connection, which rusqlite does not hand to them.
+#![expect(unsafe_code, reason = "rusqlite has no safe way to reach a connection from its hooks")]
+
+use rusqlite::{Connection, ffi};
+
+use crate::engine::error::Result;
+
+/// Keep it only in a callback of its connection. Such a callback runs while the connection is open, and on
+/// the thread that is using it.
+#[derive(Clone, Copy)]
+pub(super) struct Handle(*mut ffi::sqlite3);
+
+// SAFETY: a callback moves between threads only with its connection.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    pub fn of(connection: &Connection) -> Self {
+        // SAFETY: see the type.
+        Self(unsafe { connection.handle() })
+    }
+
+    /// Dropping it closes nothing.
+    pub fn connection(self) -> Result<Connection> {
+        // SAFETY: see the type.
+        Ok(unsafe { Connection::from_handle(self.0) }?)
+    }
+
+    /// Whether the row that SQLite reports as deleted is only having part of a blob overwritten.
+    pub fn is_writing_blob(self) -> bool {
+        // SAFETY: see the type.
+        unsafe { ffi::sqlite3_preupdate_blobwrite(self.0) >= 0 }
+    }
+}
