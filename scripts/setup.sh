@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing on a machine that has Rust, make and Docker. Without the right to, says what to install.
 #
-#   scripts/setup.sh rig    for the rig and the gate: a C compiler, an engine, and a way to get the base image
+#   scripts/setup.sh rig    for the rig and the gate: a C compiler, libclang, an engine, and a way to get the base image
 #   scripts/setup.sh test   the same, and cargo-nextest and PostgreSQL's server programs
 #   scripts/setup.sh bench  the same, without cargo-nextest
 #   scripts/setup.sh alerts only promtool, for the tests of the alert rules
@@ -34,9 +34,18 @@ install_packages() {
         fail "$why, and installing failed. Run: sudo apt-get install $*"
 }
 
+has_libclang() {
+    [ -n "${LIBCLANG_PATH-}" ] && return
+    for library in /usr/lib/llvm-*/lib/libclang.so /usr/lib*/libclang.so; do
+        [ -e "$library" ] && return
+    done
+    return 1
+}
+
 need_compiler() {
     has cargo || fail "cargo is missing. Install Rust with rustup"
     has cc || install_packages "SQLite needs a C compiler" gcc libc6-dev
+    has_libclang || install_packages "The bindings of SQLite's pre-update hook are made with libclang" libclang-dev
 }
 
 need_engine() {

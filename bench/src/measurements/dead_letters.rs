@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
+use super::full_queue::peak_memory_of;
 use super::growth::per_row;
 use super::{A_TENTH, LARGE};
 use crate::Bench;
@@ -16,6 +17,7 @@ use crate::site::{Historian, Node};
 use crate::workload::{self, Row};
 
 const MIGRATION: Figure = per_row("Legacy queue: start with migration, a row");
+const MEMORY: Figure = peak_memory_of("Legacy queue: peak memory of the migration");
 const LIST: Figure = Figure::new("Dead letters: `dead list` of 100", Unit::Seconds);
 const EXPORT: Figure = per_row("Dead letters: `dead export`, a row");
 const LEGACY_FILE: &str = "legacy.db";
@@ -33,6 +35,9 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
         })
         .await?;
         samples.add(MIGRATION, subject, migration / count as f64);
+        if subject == LOCALDB {
+            samples.add(MEMORY, subject, node.process()?.peak_resident_bytes()?);
+        }
 
         let (listing, listed) =
             seconds(async { node.cli(&["dead", "list", "--limit", "100", "--json"]) }).await?;

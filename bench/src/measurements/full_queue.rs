@@ -19,8 +19,11 @@ const BACKUP: Figure = per_row("Full queue: `backup`, a row");
 const FULL_ROUND: Figure = per_row("Full queue: full round, a row");
 const VERIFY: Figure = per_row("Full queue: `verify`, a row");
 const DRAIN: Figure = per_row("Full queue: drain, a row");
-const MEMORY: Figure =
-    Figure::new("Full queue: peak memory of a node", Unit::Bytes).must(absolute(128e6)).goal(absolute(64e6));
+const MEMORY: Figure = peak_memory_of("Full queue: peak memory of a node");
+
+pub const fn peak_memory_of(name: &'static str) -> Figure {
+    Figure::new(name, Unit::Bytes).must(absolute(128e6)).goal(absolute(64e6))
+}
 
 /// For what may not grow at all. The margin is for the noise in so short a time.
 const fn flat(name: &'static str) -> Figure {

@@ -53,7 +53,7 @@ impl LocalDb {
         let (path, file_lock) = file::claim(path.as_ref())?;
         let epoch = Epoch::random();
         let mut connection = file::open_writer(&path, &options)?;
-        let capture = Capture::attach(&mut connection)?;
+        let capture = Capture::attach(&mut connection, file::folder_of(&path))?;
         let state = State::load(&connection, Arc::new(Catalog::load(&connection)?))?;
         let writer = Writer::new(connection, capture, state.seen.highest(), file_lock);
         let shared = Shared {
@@ -139,11 +139,7 @@ impl LocalDb {
         let state = self.shared.state.lock();
         Stats {
             epoch: self.shared.epoch,
-            backlog: if self.shared.options.paired {
-                state.oplog.last.abs_diff(state.acknowledged())
-            } else {
-                0
-            },
+            backlog: if self.shared.options.paired { state.backlog() } else { 0 },
             oplog_entries: state.oplog.entries(),
             entries_logged: state.oplog.last.unsigned_abs(),
             owes_full_round: state

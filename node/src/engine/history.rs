@@ -49,8 +49,9 @@ impl LocalDb {
     ///
     /// As in a merge, no tombstone is left: a new one would beat a later write of that key on the peer.
     pub fn drop_outlived(&self, table: &str, keys: &[Vec<Value>], later: &Self) -> Result<u64> {
-        let (my_table, my_catalog) = self.folded_table(table)?;
-        let ((later_table, _), later_seen) = (later.folded_table(table)?, later.seen());
+        let my_table = self.folded_table_id(table)?;
+        let (later_table, later_seen) = (later.folded_table_id(table)?, later.seen());
+        let my_catalog = self.shared.state.lock().catalog.clone();
         let schema = &my_catalog.by_id(my_table)?.1.schema;
         let matches: Vec<_> = schema.key.iter().map(|column| format!("{} = ?", quote(column))).collect();
         let delete_row = format!("DELETE FROM {} WHERE {}", quote(&schema.name), matches.join(" AND "));
@@ -87,7 +88,7 @@ impl LocalDb {
     /// A peer that has seen such a stamp has seen the row. That does not follow for other stamps, which a
     /// process that was reverted with its memory may have given out twice.
     pub fn shared_stamps(&self, table: &str, keys: &[Vec<Value>]) -> Result<Vec<Option<Stamp>>> {
-        let (table_id, _) = self.folded_table(table)?;
+        let table_id = self.folded_table_id(table)?;
         // Past its cap, the oplog is also cut over writes that no peer has.
         let was_capped = self.stats().oplog_entries >= self.options().max_oplog_entries / 2;
         let floor = if was_capped { Vector::default() } else { self.shared.state.lock().floor.clone() };
@@ -101,11 +102,8 @@ impl LocalDb {
         })
     }
 
-    /// Brings the records up to date, and gives the table's id.
-    fn folded_table(&self, table: &str) -> Result<(i64, Arc<Catalog>)> {
-        let catalog = self.fold()?;
-        let id = catalog.by_name(table).ok_or_else(|| Error::unregistered(table))?.id;
-        Ok((id, catalog))
+    fn folded_table_id(&self, table: &str) -> Result<i64> {
+        Ok(self.fold()?.by_name(table).ok_or_else(|| Error::unregistered(table))?.id)
     }
 
     fn fold(&self) -> Result<Arc<Catalog>> {

@@ -97,6 +97,11 @@ impl State {
         self.link.as_ref().map_or(0, |link| link.acknowledged).max(self.oplog.cut)
     }
 
+    /// How many entries of the oplog the peer is not known to hold.
+    pub fn backlog(&self) -> u64 {
+        self.oplog.last.abs_diff(self.acknowledged())
+    }
+
     pub fn expiry_paused(&self) -> bool {
         self.expiry_paused && !self.short_of_space
     }

@@ -90,7 +90,7 @@ impl Shared {
         let (acknowledged, last) = (state.acknowledged(), state.oplog.last);
         if !self.options.paired {
             last
-        } else if last.abs_diff(acknowledged) > self.options.max_oplog_entries {
+        } else if state.backlog() > self.options.max_oplog_entries {
             last.saturating_sub_unsigned(self.options.max_oplog_entries / 2)
         } else {
             acknowledged

@@ -55,7 +55,7 @@ impl Writer {
         let _unless_committed = RollbackOnDrop(&self.connection);
         self.capture.begin(&self.connection)?;
         let value = work(&self.connection)?;
-        self.capture.commit(&self.connection)?;
+        self.capture.transaction.commit(&self.connection)?;
         Ok(value)
     }
 
@@ -83,7 +83,7 @@ impl Writer {
 
     /// Makes the write that has just run part of the batch.
     fn keep(&mut self, db: &Shared) -> Result<()> {
-        let Some(batch) = self.batch.as_mut().filter(|_| !self.capture.transaction_lost(&self.connection))
+        let Some(batch) = self.batch.as_mut().filter(|_| !self.capture.transaction.is_lost(&self.connection))
         else {
             return Err(Error::Misuse(
                 "the transaction ended inside the write; return errors, and never COMMIT",
@@ -118,7 +118,7 @@ impl Writer {
     fn undo(&mut self) {
         self.capture.forget_write();
         let others_survive = self.batch.as_ref().is_some_and(|batch| batch.writes > 0)
-            && !self.capture.transaction_lost(&self.connection)
+            && !self.capture.transaction.is_lost(&self.connection)
             && self.connection.execute_batch("ROLLBACK TO localdb_write; RELEASE localdb_write").is_ok();
         if !others_survive && let Some(batch) = self.batch.take() {
             roll_back(&self.connection);
@@ -130,7 +130,7 @@ impl Writer {
     fn commit(&mut self, db: &Shared) {
         let Some(batch) = self.batch.take() else { return };
         let committed = oplog::newest(&self.connection).and_then(|newest| {
-            self.capture.commit(&self.connection)?;
+            self.capture.transaction.commit(&self.connection)?;
             let mut state = db.state.lock();
             if let Some((position, stamp)) = newest {
                 state.oplog.last = position;

@@ -246,6 +246,57 @@ fn overwriting_part_of_a_blob_is_an_update() {
 }
 
 #[test]
+fn a_blob_written_in_pieces_is_logged_once_and_again_after_a_rollback() {
+    let (a, b) = pair();
+    a.run("INSERT INTO tags VALUES ('x', zeroblob(3))");
+    sync(&a, &b);
+    a.write(|tx| {
+        let fill = |byte| {
+            let mut blob = tx.blob_open("main", "tags", "value", 1, false)?;
+            (0..3).try_for_each(|offset| blob.write_at(&[byte], offset))
+        };
+        tx.execute_batch("SAVEPOINT s")?;
+        fill(1)?;
+        tx.execute_batch("ROLLBACK TO s")?;
+        anyhow::Ok(fill(2)?)
+    })
+    .unwrap();
+    assert_eq!(a.stats().backlog, 1);
+    sync(&a, &b);
+    assert_eq!(b.tags(), ["'x' x'020202'"]);
+}
+
+#[test]
+fn a_blob_written_just_after_its_key_has_moved_is_logged_under_that_key() {
+    let (a, b) = pair();
+    for node in [&a, &b] {
+        node.replicate("files", "CREATE TABLE files (ahead, name TEXT NOT NULL PRIMARY KEY, bytes)");
+    }
+    a.run("INSERT INTO files VALUES (0, 'x', zeroblob(1))");
+    a.write(|tx| {
+        let mut alter = tx.prepare("ALTER TABLE files DROP COLUMN ahead")?;
+        tx.execute_batch("INSERT INTO tags VALUES ('y', 1)")?;
+        alter.execute(())?;
+        anyhow::Ok(tx.blob_open("main", "files", "bytes", 1, false)?.write_at(&[7], 0)?)
+    })
+    .unwrap();
+    b.run("ALTER TABLE files DROP COLUMN ahead");
+    sync(&a, &b);
+    assert_eq!(b.rows("SELECT * FROM files"), ["'x' x'07'"]);
+}
+
+#[test]
+fn the_last_write_wins_in_whatever_order_sqlite_scans() {
+    let (a, b) = pair();
+    a.run("PRAGMA reverse_unordered_selects = ON");
+    a.run("INSERT INTO tags VALUES ('x', 1), ('y', 1)");
+    a.run("DELETE FROM tags");
+    a.run("INSERT INTO tags VALUES ('y', 2)");
+    sync(&a, &b);
+    assert_eq!(b.tags(), ["'y' 2"]);
+}
+
+#[test]
 fn a_temporary_table_of_the_same_name_is_not_captured() {
     let (a, _) = pair();
     a.run("CREATE TEMP TABLE tags (name, value); INSERT INTO tags VALUES ('x', 1)");

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use localdb_node::engine::rusqlite::Connection;
-use localdb_node::engine::{Error, FORMAT_VERSION, LocalDb, Options};
+use localdb_node::engine::{Error, FORMAT_VERSION, LocalDb, Options, offline};
 
 use crate::node::{Image, Node, TAGS, beside, pair, scratch_folder, sync};
 use crate::process;
@@ -141,4 +141,22 @@ fn a_backup_overwrites_nothing_and_leaves_no_draft() {
     let before = files();
     assert!(matches!(a.backup(&taken), Err(Error::Io { .. })));
     assert_eq!((fs::read_to_string(&taken).unwrap().as_str(), files()), ("precious", before));
+}
+
+#[test]
+fn damage_within_a_blob_of_keys_is_found() {
+    let damages = [
+        "UPDATE localdb_records SET records = substr(records, 1, length(records) - 1)",
+        "UPDATE localdb_records SET records = CAST(replace(records, 'tag2', 'tag0') AS BLOB)",
+        "UPDATE localdb_oplog SET keys = substr(keys, 2)",
+    ];
+    for damage in damages {
+        let (node, _) = pair();
+        node.insert_many("tag", 3, "n");
+        node.maintain().unwrap();
+        let finding = || node.read(|file| offline::corruption(file, offline::Check::Quick)).unwrap();
+        assert_eq!(finding(), None);
+        node.tamper(damage);
+        assert!(finding().is_some_and(|finding| finding.contains("malformed")), "{damage}");
+    }
 }

@@ -112,3 +112,40 @@ fn random_statements_stamp_what_triggers_would_have_noted() {
     }
     assert!(failures > 500, "only {failures} statements failed");
 }
+
+#[test]
+fn a_rollback_reaches_the_keys_that_a_large_write_has_put_aside_on_disk() {
+    let (node, peer) = pair();
+    // Each of these is over two megabytes of keys.
+    let insert = |prefix: &str| {
+        format!(
+            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT 2500)
+             INSERT INTO tags (name) SELECT printf('{prefix}%01000d', n) FROM numbers;"
+        )
+    };
+    let [kept, undone, later] = ["kept", "undone", "later"].map(insert);
+    node.run(&format!("{kept} SAVEPOINT s; {undone} ROLLBACK TO s; {later} RELEASE s"));
+
+    assert_eq!(node.stats().backlog, 5000);
+    sync(&node, &peer);
+    assert_eq!(
+        peer.rows("SELECT substr(name, 1, 4), count(*) FROM tags GROUP BY 1"),
+        ["'kept' 2500", "'late' 2500"]
+    );
+}
+
+/// A full-text table runs statements of its own while SQLite opens a savepoint.
+#[test]
+fn a_rollback_is_followed_beside_a_full_text_table() {
+    let (node, peer) = pair();
+    node.run(
+        "CREATE VIRTUAL TABLE words USING fts5 (name);
+         CREATE TRIGGER find AFTER INSERT ON tags BEGIN INSERT INTO words VALUES (NEW.name); END;
+         INSERT INTO tags VALUES ('kept', 1);
+         SAVEPOINT s; INSERT INTO tags VALUES ('undone', 2), ('also undone', 3); ROLLBACK TO s;
+         INSERT INTO tags VALUES ('later', 4); RELEASE s",
+    );
+    sync(&node, &peer);
+    assert_eq!(peer.tags(), ["'kept' 1", "'later' 4"]);
+    assert_eq!((node.versions().len(), node.count("words")), (2, 2));
+}

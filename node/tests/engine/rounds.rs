@@ -282,3 +282,31 @@ fn stats_and_changes_follow_writes_and_rounds() {
     let (on_a, on_b) = (*a.changes().borrow(), *b.changes().borrow());
     assert_eq!((on_a.writes, on_a.rounds, on_b.rounds), (1, 0, 2));
 }
+
+#[test]
+fn a_round_of_many_batches_keeps_its_order_and_notices_a_missing_row() {
+    let (a, b) = pair();
+    for node in [&a, &b] {
+        node.replicate("notes", "CREATE TABLE notes (name TEXT NOT NULL PRIMARY KEY)");
+    }
+    // Some batches outgrow memory, one spans both tables, and the last is not full.
+    a.insert_many("tag", 4500, "iif(n % 1500, n, zeroblob(5000000))");
+    a.run("INSERT INTO notes SELECT name FROM tags; DELETE FROM tags WHERE value % 7 = 1");
+    assert_eq!(b.pull(&a).entries, 9000);
+    assert_eq!(b.pull_extent(&a, Extent::Full).entries, 9000);
+    assert_eq!(a.digest(), b.digest());
+
+    a.tamper("DELETE FROM notes WHERE name = 'tag2'");
+    assert!(matches!(a.serve(&b, Extent::Full), Err(Error::Damaged(_))));
+}
+
+#[test]
+fn dropping_outlived_rows_parks_nothing_of_the_next_round() {
+    let (a, b) = pair();
+    a.run("INSERT INTO tags VALUES ('x', 1)");
+    sync(&a, &b);
+    b.run("DELETE FROM tags; INSERT INTO tags VALUES ('y', 2), ('z', 3)");
+    assert_eq!(a.drop_outlived("tags", &[vec!["x".to_owned().into()]], &b).unwrap(), 1);
+    a.pull(&b);
+    assert_eq!(a.tags(), ["'y' 2", "'z' 3"]);
+}

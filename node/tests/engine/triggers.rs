@@ -222,7 +222,15 @@ fn nor_can_one_that_lives_only_within_the_write() {
 
 #[test]
 fn a_trigger_fires_and_is_captured_however_it_was_created() {
-    let ways: [fn(&mut Node); 7] = [
+    let ways: [fn(&mut Node); 8] = [
+        |a| {
+            a.run(&format!(
+                "PRAGMA writable_schema = ON;
+                 INSERT INTO sqlite_schema VALUES ('trigger', 'discard', 'tags', 0, 'CREATE {}');
+                 PRAGMA writable_schema = RESET",
+                DISCARD.replace('\'', "''")
+            ));
+        },
         |a| a.run(&format!("CREATE {DISCARD}")),
         |a| a.run(&format!("CREATE TEMP {DISCARD}")),
         |a| a.run(&format!("CREATE {DISCARD}; INSERT INTO tags VALUES ('same write', 'junk')")),
@@ -264,7 +272,7 @@ fn a_trigger_created_from_outside_fires_for_the_next_round() {
 }
 
 #[test]
-fn the_triggers_of_a_view_and_of_an_attached_file_fire() {
+fn the_trigger_of_a_view_fires() {
     let (a, b) = pair();
     a.run(
         "CREATE VIEW names AS SELECT name FROM tags;
@@ -273,15 +281,28 @@ fn the_triggers_of_a_view_and_of_an_attached_file_fire() {
     );
     b.pull(&a);
     assert_eq!(b.tags(), ["'x' 0"]);
+}
 
-    let other = b.path().with_file_name("other.db");
-    let outsider = Connection::open(&other).unwrap();
-    outsider.execute_batch(&format!("CREATE TABLE tags (name, value); {JOURNAL}")).unwrap();
-    let insert = "INSERT INTO other.tags VALUES ('elsewhere', 1)";
-    b.run(&format!("ATTACH '{}' AS other; {insert}", other.display()));
-    b.run(insert);
-    assert_eq!(outsider.query_one("SELECT count(*) FROM journal", (), |row| row.get(0)), Ok(2));
-    assert_eq!(b.versions().len(), 1);
+#[test]
+fn the_triggers_of_an_attached_file_fire() {
+    for is_bound in [false, true] {
+        let (a, _) = pair();
+        let other = a.path().with_file_name("other.db").display().to_string();
+        let outsider = Connection::open(&other).unwrap();
+        outsider.execute_batch(&format!("CREATE TABLE tags (name, value); {JOURNAL}")).unwrap();
+        let insert = "INSERT INTO other.tags VALUES ('elsewhere', 1)";
+        a.write(|tx| {
+            match is_bound {
+                true => tx.execute("ATTACH ? AS other", [&other])?,
+                false => tx.execute(&format!("ATTACH '{other}' AS other"), ())?,
+            };
+            anyhow::Ok(tx.execute_batch(insert)?)
+        })
+        .unwrap();
+        a.run(insert);
+        assert_eq!(outsider.query_one("SELECT count(*) FROM journal", (), |row| row.get(0)), Ok(2));
+        assert_eq!(a.versions(), NO_ROWS);
+    }
 }
 
 /// A try for each such row would take hours.

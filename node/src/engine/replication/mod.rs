@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod audit;
+mod body;
 mod bulk;
 mod entry;
 pub mod link;

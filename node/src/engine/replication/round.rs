@@ -4,7 +4,7 @@
 //! the database, so memory stays flat and a slow peer holds no snapshot open. Frames are slices of the body,
 //! so a row of any size fits, and a transfer can resume at any byte.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -128,14 +128,30 @@ impl Spool {
         Ok(())
     }
 
+    pub fn extend(&mut self, more: Self) -> Result<()> {
+        self.entries += more.entries;
+        let mut source =
+            BufReader::with_capacity(BUFFER_BYTES, BodyAt { body: more.into_body()?, offset: 0 });
+        while let piece @ [_, ..] = source.fill_buf().map_err(spool_error(&self.folder))? {
+            let bytes = piece.len();
+            self.append(piece)?;
+            source.consume(bytes);
+        }
+        Ok(())
+    }
+
     pub fn checksum(&self) -> u32 {
         self.checksum.clone().finalize()
     }
 
     pub fn finish(self, header: RoundHeader) -> Result<Round> {
+        Ok(Round { header, body: self.into_body()? })
+    }
+
+    fn into_body(self) -> Result<Arc<Body>> {
         let spooled =
             self.sink.into_inner().map_err(|failure| spool_error(&self.folder)(failure.into_error()))?;
-        Ok(Round { header, body: Arc::new(Body { data: spooled.into_inner(), folder: self.folder }) })
+        Ok(Arc::new(Body { data: spooled.into_inner(), folder: self.folder }))
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {

@@ -106,7 +106,7 @@ impl RowWriter<'_> {
         }
         let refusal = self.refusal(place, row, values)?;
         if let Some(reason) = &refusal {
-            if self.capture.transaction_lost(self.connection) {
+            if self.capture.transaction.is_lost(self.connection) {
                 self.refused.insert(row.owned(), reason.clone());
                 return self.capture.begin(self.connection).map(|()| refusal);
             }

@@ -14,7 +14,7 @@ use crate::engine::storage::table::Table;
 use crate::engine::writer::Writer;
 
 pub struct Snapshot {
-    db: LocalDb,
+    pub db: LocalDb,
     pub reader: Reader,
     pub catalog: Arc<Catalog>,
     pub seen: Vector,

@@ -35,30 +35,32 @@ CREATE TABLE localdb_quarantine (
 );
 
 -- For people and tools that read a copy of the file: the records, with the unfolded entries laid over them.
--- JSON's hexadecimal numbers are SQL's only way from bytes to an integer.
+-- SQL has no cast from bytes to an integer, so it adds up hexadecimal digits.
 CREATE VIEW localdb_versions AS
 WITH RECURSIVE
-blob (table_id, position, hlc, epoch, tail, bytes) AS (
-    SELECT table_id, 0, NULL, NULL, 24, records FROM localdb_records
+digit (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM digit WHERE n < 16),
+-- Each blob begins as an item of no length, and each step takes the next item off the rest.
+item (table_id, position, stamp, tail, head, rest) AS (
+    SELECT table_id, 0, NULL, 24, -48, records FROM localdb_records
     UNION ALL
-    SELECT table_id, first, hlc, epoch, 0, keys FROM localdb_oplog
+    SELECT table_id, first, printf('%016X%016X', hlc, epoch), 0, 0, keys FROM localdb_oplog
     WHERE first > (SELECT value FROM localdb_meta WHERE name = 'folded')
-),
-item (table_id, position, hlc, epoch, tail, head, rest) AS (
-    SELECT table_id, position, hlc, epoch, tail, json_extract('0x' || hex(substr(bytes, 1, 4)), '$'), substr(bytes, 5)
-    FROM blob
     UNION ALL
-    SELECT table_id, position + (position > 0), hlc, epoch, tail,
-        json_extract('0x' || hex(substr(rest, head / 2 + tail + 1, 4)), '$'), substr(rest, head / 2 + tail + 5)
+    SELECT table_id, position + (position > 0), stamp, tail, (
+        SELECT sum(instr('123456789ABCDEF', substr(hex(substr(rest, head / 2 + tail + 1, 4)), n, 1)) << 32 - 4 * n)
+        FROM digit WHERE n <= 8
+    ), substr(rest, head / 2 + tail + 5)
     FROM item WHERE length(rest) > head / 2 + tail
 ),
 version AS (
     SELECT table_id, position, substr(rest, 1, head / 2) AS key, head % 2 AS deleted,
-        coalesce(hlc, json_extract('0x' || hex(substr(rest, head / 2 + 1, 8)), '$')) AS hlc,
-        coalesce(epoch, json_extract('0x' || hex(substr(rest, head / 2 + 9, 8)), '$')) AS epoch
+        coalesce(stamp, hex(substr(rest, head / 2 + 1, 16))) AS stamp
     -- The OFFSET keeps `rest` out of the sort below.
-    FROM item LIMIT -1 OFFSET 0
+    FROM item WHERE head > 0 LIMIT -1 OFFSET 0
 )
-SELECT name AS table_name, key, hlc, epoch, deleted
-FROM (SELECT table_id, key, hlc, epoch, deleted, max(position) FROM version GROUP BY table_id, key)
+SELECT name AS table_name, key,
+    (SELECT sum(instr('123456789ABCDEF', substr(stamp, n, 1)) << 64 - 4 * n) FROM digit) AS hlc,
+    (SELECT sum(instr('123456789ABCDEF', substr(stamp, n + 16, 1)) << 64 - 4 * n) FROM digit) AS epoch,
+    deleted
+FROM (SELECT table_id, key, stamp, deleted, max(position) FROM version GROUP BY table_id, key)
 JOIN localdb_tables ON id = table_id;

@@ -1,6 +1,6 @@
 //! Three triggers on each registered table, which keep every other connection from writing to it.
 //!
-//! They never run, but name a function that only the engine's connection has, so nobody else can compile a
+//! They do nothing, but name a function that only the engine's connection has, so nobody else can compile a
 //! write. They go when their table is dropped, which shows that it was rebuilt.
 
 use rusqlite::Connection;
@@ -17,7 +17,7 @@ pub fn install(connection: &Connection, table: &Table) -> Result<()> {
         let (trigger, table) = (name(table.id, event), quote(table.name()));
         connection.execute_batch(&format!(
             "DROP TRIGGER IF EXISTS main.{trigger};
-             CREATE TRIGGER main.{trigger} AFTER {event} ON {table} WHEN false BEGIN SELECT {FUNCTION}(); END"
+             CREATE TRIGGER main.{trigger} AFTER {event} ON {table} WHEN {FUNCTION}() BEGIN SELECT 0; END"
         ))?;
     }
     Ok(())

@@ -42,22 +42,26 @@ impl<'a, const TAIL: usize> Item<'a, TAIL> {
         HEAD_BYTES + self.key.len() + TAIL
     }
 
-    /// Puts the item in place of `out[at..at + replaced]`.
-    #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, at: usize, replaced: usize) {
-        let (old_end, end) = (out.len(), at + self.bytes());
-        if replaced != self.bytes() {
-            out.resize(old_end + self.bytes() - replaced, 0);
-            out.copy_within(at + replaced..old_end, end);
-        }
-        // SQLite limits a row to a gigabyte, so this fits.
-        let head = self.key.len() as u32 * 2 + u32::from(self.deleted);
-        out[at..at + HEAD_BYTES].copy_from_slice(&head.to_be_bytes());
-        out[at + HEAD_BYTES..end - TAIL].copy_from_slice(self.key);
-        out[end - TAIL..end].copy_from_slice(&self.tail);
+    pub fn insert(&self, out: &mut Vec<u8>, at: usize) {
+        self.push(out);
+        out[at..].rotate_right(self.bytes());
     }
 
+    /// `out` must begin with an item of the same key.
+    pub fn overwrite(&self, out: &mut [u8]) {
+        out[..HEAD_BYTES].copy_from_slice(&self.head());
+        out[self.bytes() - TAIL..self.bytes()].copy_from_slice(&self.tail);
+    }
+
+    #[inline]
     pub fn push(&self, out: &mut Vec<u8>) {
-        self.write(out, out.len(), 0);
+        out.extend_from_slice(&self.head());
+        out.extend_from_slice(self.key);
+        out.extend_from_slice(&self.tail);
+    }
+
+    fn head(&self) -> [u8; HEAD_BYTES] {
+        // SQLite limits a row to a gigabyte, so this fits.
+        (self.key.len() as u32 * 2 + u32::from(self.deleted)).to_be_bytes()
     }
 }

@@ -5,8 +5,6 @@ use rusqlite::{Connection, ffi};
 
 use crate::engine::error::Result;
 
-/// Keep it only in a callback of its connection. Such a callback runs while the connection is open, and on
-/// the thread that is using it.
 #[derive(Clone, Copy)]
 pub(super) struct Handle(*mut ffi::sqlite3);
 
@@ -14,20 +12,23 @@ pub(super) struct Handle(*mut ffi::sqlite3);
 unsafe impl Send for Handle {}
 
 impl Handle {
-    pub fn of(connection: &Connection) -> Self {
-        // SAFETY: see the type.
+    /// # Safety
+    ///
+    /// Keep it only in callbacks of that connection. They run while it is open, and on the thread that is using it.
+    pub unsafe fn of(connection: &Connection) -> Self {
+        // SAFETY: the caller vouches for it.
         Self(unsafe { connection.handle() })
     }
 
     /// Dropping it closes nothing.
     pub fn connection(self) -> Result<Connection> {
-        // SAFETY: see the type.
+        // SAFETY: see `of`.
         Ok(unsafe { Connection::from_handle(self.0) }?)
     }
 
     /// Whether the row that SQLite reports as deleted is only having part of a blob overwritten.
     pub fn is_writing_blob(self) -> bool {
-        // SAFETY: see the type.
+        // SAFETY: see `of`.
         unsafe { ffi::sqlite3_preupdate_blobwrite(self.0) >= 0 }
     }
 }

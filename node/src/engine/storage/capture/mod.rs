@@ -1,14 +1,18 @@
 //! Captures local writes. SQLite's pre-update hook reports each row that is about to change, whatever statement,
 //! trigger or conflict clause changes it. The keys are logged when the write ends, less those rolled back.
 
+mod changes;
 mod handle;
 mod pending;
 mod savepoints;
+mod transaction;
 mod watch;
 
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -18,9 +22,10 @@ use rusqlite::types::ValueRef;
 
 use self::handle::Handle;
 use self::pending::Pending;
+use self::transaction::Transaction;
 use self::watch::{Watch, Watched};
 use super::records::RowId;
-use super::{file, guards, oplog};
+use super::{guards, oplog};
 use crate::engine::error::{Error, Result};
 use crate::engine::stamp::{Epoch, Hlc, Stamp};
 use crate::engine::value;
@@ -31,23 +36,26 @@ const APPLYING: Hlc = 0;
 /// What the SQL functions and hooks share with the writer. The write lock orders every access.
 #[derive(Default)]
 pub struct Capture {
+    pub transaction: Arc<Transaction>,
+    /// The database's.
+    folder: PathBuf,
     hlc: AtomicI64,
     rows_touched: AtomicU32,
-    may_commit: AtomicBool,
-    rolled_back: AtomicBool,
     watch: Watch,
     pending: Arc<Mutex<Pending>>,
-    /// Why a change could not be captured. The hook cannot stop its statement, so the write fails at its end.
-    failure: Mutex<Option<Error>>,
 }
 
 impl Capture {
-    pub fn attach(connection: &mut Connection) -> Result<Arc<Self>> {
-        let (capture, handle) = (Arc::new(Self::default()), Handle::of(connection));
+    pub fn attach(connection: &mut Connection, folder: &Path) -> Result<Arc<Self>> {
+        let transaction = Transaction::attach(connection)?;
+        let capture = Arc::new(Self { transaction, folder: folder.to_owned(), ..Self::default() });
+        #[expect(unsafe_code, reason = "see Handle")]
+        // SAFETY: it goes only into the hook and the authorizer.
+        let handle = unsafe { Handle::of(connection) };
         savepoints::attach(connection, capture.pending.clone())?;
 
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_INNOCUOUS;
-        connection.create_scalar_function(guards::FUNCTION, 0, flags, |_| Ok(true))?;
+        connection.create_scalar_function(guards::FUNCTION, 0, flags, |_| Ok(false))?;
         let shared = capture.clone();
         connection
             .create_scalar_function("localdb_is_local_write", 0, flags, move |_| Ok(shared.is_local()))?;
@@ -56,11 +64,17 @@ impl Capture {
 
         let (shared, mut keys) = (capture.clone(), Default::default());
         connection.preupdate_hook(Some(move |_, database: &str, table: &str, change: &PreUpdateCase| {
+            if database != "main" {
+                return;
+            }
             let capture = |table: &Watched| shared.note(handle, table, change, &mut keys);
-            if database == "main"
-                && let Err(error) = shared.watch.if_watched(handle, table, capture)
-            {
-                *shared.failure.lock() = Some(error);
+            // rusqlite would swallow a panic, and the row would commit uncaptured.
+            match panic::catch_unwind(AssertUnwindSafe(|| shared.watch.if_watched(handle, table, capture))) {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => shared.pending.lock().failure = Some(error),
+                Err(_) => {
+                    shared.pending.lock().failure = Some(Error::Misuse("a change could not be captured"))
+                }
             }
         }))?;
         let shared = capture.clone();
@@ -70,19 +84,13 @@ impl Capture {
                 .compiling(handle, context.action)
                 .map_or(Authorization::Deny, |()| Authorization::Allow)
         }))?;
-
-        // A commit that is not the engine's would put rows on disk that `seen` knows nothing of.
-        let shared = capture.clone();
-        connection.commit_hook(Some(move || !shared.may_commit.load(Relaxed)))?;
-        let shared = capture.clone();
-        connection.rollback_hook(Some(move || shared.rolled_back.store(true, Relaxed)))?;
         Ok(capture)
     }
 
     /// After an error, a transaction may be open all the same.
     pub fn begin(&self, connection: &Connection) -> Result<()> {
-        file::run(connection, "BEGIN IMMEDIATE")?;
-        self.rolled_back.store(false, Relaxed);
+        self.transaction.begin(connection)?;
+        self.rows_touched.store(0, Relaxed);
         self.hlc.store(APPLYING, Relaxed);
         self.watch.begin(connection)
     }
@@ -93,18 +101,6 @@ impl Capture {
         savepoints::follow(connection)
     }
 
-    pub fn commit(&self, connection: &Connection) -> Result<()> {
-        self.may_commit.store(true, Relaxed);
-        let committed = file::run(connection, "COMMIT");
-        self.may_commit.store(false, Relaxed);
-        committed
-    }
-
-    /// Whether the transaction has ended since [`Self::begin`], by an error or by the caller's SQL.
-    pub fn transaction_lost(&self, connection: &Connection) -> bool {
-        self.rolled_back.load(Relaxed) || connection.is_autocommit()
-    }
-
     /// Captures the changes that follow as one local write.
     pub fn start_write(&self, hlc: Hlc) {
         self.hlc.store(hlc, Relaxed);
@@ -113,18 +109,16 @@ impl Capture {
 
     /// Appends to the oplog what is left of the changes since [`Self::start_write`].
     pub fn log_write(&self, connection: &Connection, epoch: Epoch) -> Result<()> {
-        if let Some(error) = self.failure.lock().take() {
-            return Err(error);
-        }
         // Taken out, since SQLite may report a savepoint while the oplog is written.
-        let changes = self.pending.lock().take_changes();
+        let changes = self.pending.lock().take_changes()?;
         let stamp = Stamp { hlc: self.hlc.load(Relaxed), epoch };
-        oplog::append(connection, stamp, |oplog| changes.each(|row, deleted| oplog.push(row, deleted)))
+        oplog::append(connection, stamp, |oplog| {
+            changes.each(&self.folder, |row, deleted| oplog.push(row, deleted))
+        })
     }
 
     pub fn forget_write(&self) {
-        self.pending.lock().take_changes();
-        self.failure.lock().take();
+        self.pending.lock().take_changes().ok();
         self.take_guard_dropped();
     }
 
@@ -154,7 +148,17 @@ impl Capture {
             self.rows_touched.fetch_add(1, Relaxed);
             return Ok(());
         }
+        let (mut pending, table_id) = (self.pending.lock(), table.table_id);
+        if pending.failure.is_some() {
+            return Ok(());
+        }
         let (old, new) = match change {
+            // Reading the key copies the whole row, so doing that for each piece would take quadratic time.
+            PreUpdateCase::Delete(old)
+                if handle.is_writing_blob() && !pending.blobs.insert((table_id, old.get_old_row_id())) =>
+            {
+                return Ok(());
+            }
             PreUpdateCase::Insert(new) => (None, Some(new)),
             PreUpdateCase::Delete(old) => (Some(old), None),
             PreUpdateCase::Update { old_value_accessor: old, new_value_accessor: new } => {
@@ -170,14 +174,10 @@ impl Capture {
             .map(|new| encode_key(table, new_key, |column| new.get_new_column_value(column)))
             .transpose()?;
 
-        let (mut pending, table_id) = (self.pending.lock(), table.table_id);
         if let Some(key) = old.filter(|_| old != new) {
-            pending.push(RowId { table_id, key }, !handle.is_writing_blob());
+            pending.changes.push(RowId { table_id, key }, !handle.is_writing_blob(), &self.folder)?;
         }
-        if let Some(key) = new {
-            pending.push(RowId { table_id, key }, false);
-        }
-        Ok(())
+        new.map_or(Ok(()), |key| pending.changes.push(RowId { table_id, key }, false, &self.folder))
     }
 }
 

@@ -1,36 +1,33 @@
-//! The keys that the running write has changed. They wait in memory, because no table may be written while
-//! SQLite is in the middle of changing a row.
+//! The changes of the running write, less those that SQLite has rolled back.
 
-use crate::engine::error::Result;
-use crate::engine::storage::packed::Item;
-use crate::engine::storage::records::{RowId, RowRef};
+use std::collections::BTreeSet;
 
-/// The tail is the table's id.
-type Packed<'a> = Item<'a, 8>;
-
-pub struct Changes(Vec<u8>);
+use super::changes::Changes;
+use crate::engine::error::{Error, Result};
 
 #[derive(Default)]
 pub struct Pending {
-    changes: Vec<u8>,
+    pub changes: Changes,
+    /// Why a change could not be captured. The hook cannot stop its statement, so the write fails at its end.
+    pub failure: Option<Error>,
+    /// The table and rowid of each row that `changes` names for a write to part of a blob.
+    pub blobs: BTreeSet<(i64, i64)>,
     /// How long `changes` was at each open savepoint, outermost first. A statement can have one too.
     savepoints: Vec<usize>,
 }
 
 impl Pending {
-    pub fn push(&mut self, row: RowRef<'_>, deleted: bool) {
-        Packed { key: row.key, deleted, tail: row.table_id.to_be_bytes() }.push(&mut self.changes);
-    }
-
     /// Savepoints may outlast the changes.
-    pub fn take_changes(&mut self) -> Changes {
+    pub fn take_changes(&mut self) -> Result<Changes> {
         self.savepoints.fill(0);
-        Changes(std::mem::take(&mut self.changes))
+        self.blobs.clear();
+        let changes = std::mem::take(&mut self.changes);
+        self.failure.take().map_or(Ok(changes), Err)
     }
 
     /// Like SQLite's pager, it opens every level up to this one that is not open yet.
     pub fn open_savepoint(&mut self, level: usize) {
-        self.savepoints.resize(self.savepoints.len().max(level + 1), self.changes.len());
+        self.savepoints.resize(self.savepoints.len().max(level + 1), self.changes.bytes());
     }
 
     pub fn release(&mut self, level: usize) {
@@ -38,19 +35,10 @@ impl Pending {
     }
 
     pub fn roll_back_to(&mut self, level: usize) {
-        if let Some(&length) = self.savepoints.get(level) {
-            self.changes.truncate(length);
+        if let Some(&bytes) = self.savepoints.get(level) {
+            self.changes.truncate(bytes);
+            self.blobs.clear();
             self.release(level + 1);
         }
-    }
-}
-
-impl Changes {
-    /// Gives each in turn, with whether it is a delete.
-    pub fn each(&self, mut take: impl FnMut(RowRef<'_>, bool) -> Result<()>) -> Result<()> {
-        Packed::all_of(&self.0).try_for_each(|change| {
-            let Packed { key, deleted, tail } = change?.1;
-            take(RowId { table_id: i64::from_be_bytes(tail), key }, deleted)
-        })
     }
 }

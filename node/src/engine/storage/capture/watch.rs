@@ -1,12 +1,13 @@
-//! Which tables are captured and where their keys lie, kept current even while a write changes the schema.
+//! What capture must know of the schema, kept current even while a write changes it: which tables are captured,
+//! where their keys lie, whether a guard was dropped, and whether there is any trigger to run.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
-use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER;
 use rusqlite::hooks::AuthAction;
+use rusqlite::{Connection, ffi};
 
 use super::handle::Handle;
 use crate::engine::error::Result;
@@ -25,7 +26,7 @@ pub struct Watch {
     /// How many statements compiled since the transaction began could outdate `known`.
     alterations: AtomicU32,
     /// Once an alteration has run or been undone, SQLite compiles every statement anew before it runs again.
-    /// So `known` needs checking only after something was compiled.
+    /// So `known` needs checking only after something was compiled, or for a blob, which needs no statement.
     in_doubt: AtomicBool,
     guard_dropped: AtomicBool,
 }
@@ -57,7 +58,13 @@ impl Watch {
 
     /// Hears of each part of a statement that is being compiled.
     pub fn compiling(&self, handle: Handle, action: AuthAction<'_>) -> Result<()> {
-        let brings_triggers = matches!(action, AuthAction::CreateTrigger { .. } | AuthAction::Attach { .. });
+        let brings_triggers = match action {
+            AuthAction::CreateTrigger { .. } | AuthAction::Attach { .. } => true,
+            // This is how it comes when the file's name is not a literal.
+            AuthAction::Unknown { code, .. } => code == ffi::SQLITE_ATTACH,
+            AuthAction::Pragma { pragma_name, .. } => pragma_name.eq_ignore_ascii_case("writable_schema"),
+            _ => false,
+        };
         if brings_triggers || matches!(action, AuthAction::AlterTable { .. }) {
             self.alterations.fetch_add(1, Relaxed);
         }
@@ -65,6 +72,8 @@ impl Watch {
             self.guard_dropped.store(true, Relaxed);
         }
         self.in_doubt.store(self.alterations.load(Relaxed) > 0, Relaxed);
+        // An authorizer is not meant to change its connection, but the next statement may need the trigger. This
+        // only sets a flag and expires the statements, so a query that is half read may fail.
         if brings_triggers {
             handle.connection()?.set_db_config(SQLITE_DBCONFIG_ENABLE_TRIGGER, true)?;
         }
@@ -79,7 +88,7 @@ impl Watch {
         capture: impl FnOnce(&Watched) -> Result<()>,
     ) -> Result<()> {
         let mut known = self.known.lock();
-        if self.in_doubt.load(Relaxed) {
+        if self.in_doubt.load(Relaxed) || self.alterations.load(Relaxed) > 0 && handle.is_writing_blob() {
             if let Some(current) = self.reload_if_stale(&handle.connection()?, &known)? {
                 *known = current;
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rusqlite::Connection;
 
-use super::Packed;
+use super::OplogItem;
 use crate::engine::error::Result;
 use crate::engine::stamp::Stamp;
 use crate::engine::storage::packed::BLOB_BYTES;
@@ -38,7 +38,7 @@ pub fn append(
 impl Appender<'_> {
     pub fn push(&mut self, row: RowRef<'_>, deleted: bool) -> Result<()> {
         let (keys, entry) =
-            (self.unwritten.entry(row.table_id).or_default(), Packed::entry(row.key, deleted));
+            (self.unwritten.entry(row.table_id).or_default(), OplogItem::entry(row.key, deleted));
         if keys.count > 0 && keys.packed.len() + entry.bytes() > BLOB_BYTES {
             keys.write(self.connection, self.stamp, row.table_id)?;
         }

@@ -1,11 +1,16 @@
 //! Reads a stretch of the oplog as each key's last change, in key order.
 
+use std::hint::black_box;
+
 use rusqlite::Connection;
 
-use super::{CHUNK_ENTRIES, Packed};
+use super::{CHUNK_ENTRIES, OplogItem};
 use crate::engine::error::Result;
 use crate::engine::stamp::Stamp;
 use crate::engine::storage::records::{Record, RowId, RowRef};
+
+/// Sorted keys lie all over memory. Touching many at once lets the processor wait for them together.
+const FETCHED_TOGETHER: usize = 32;
 
 /// The record that a local write gave a row.
 pub struct Change<'a> {
@@ -38,7 +43,8 @@ struct Sortable<'a> {
 pub fn chunks(connection: &Connection, after: i64, through: i64) -> impl Iterator<Item = Result<Chunk>> {
     (after..through).step_by(CHUNK_ENTRIES as usize).map(move |start| {
         let mut select = connection.prepare_cached(
-            "SELECT first, hlc, epoch, table_id, keys FROM localdb_oplog WHERE first > ? AND first <= ?",
+            "SELECT first, hlc, epoch, table_id, keys FROM localdb_oplog WHERE first > ? AND first <= ?
+             ORDER BY first",
         )?;
         let rows = select.query_map([start, through.min(start + CHUNK_ENTRIES)], |row| {
             let stamp = Stamp::from_row(row, 1)?;
@@ -52,8 +58,8 @@ impl Chunk {
     pub fn changes(&self) -> Result<impl Iterator<Item = Change<'_>>> {
         let mut entries = Vec::new();
         for (index, logged) in (0..).zip(&self.0) {
-            for entry in Packed::all_of(&logged.keys) {
-                let Packed { key, deleted, .. } = entry?.1;
+            for entry in OplogItem::all_of(&logged.keys) {
+                let OplogItem { key, deleted, .. } = entry?.1;
                 let (table_id, origin) = (logged.table_id as u32, index * 2 + u32::from(deleted));
                 entries.push(Sortable { leading_bytes: leading_bytes(key), key, table_id, origin });
             }
@@ -63,7 +69,11 @@ impl Chunk {
         entries.sort_by(|a, b| a.order().cmp(&b.order()));
         entries.dedup_by(|earlier, last| earlier.order() == last.order());
 
-        Ok(entries.into_iter().map(|Sortable { key, origin, .. }| {
+        Ok((0..entries.len()).map(move |index| {
+            if index % FETCHED_TOGETHER == 0 {
+                entries[index..].iter().take(FETCHED_TOGETHER).for_each(Sortable::fetch_key);
+            }
+            let Sortable { key, origin, .. } = entries[index];
             let &Logged { position, stamp, table_id, .. } = &self.0[origin as usize / 2];
             Change {
                 row: RowId { table_id, key },
@@ -75,6 +85,10 @@ impl Chunk {
 }
 
 impl Sortable<'_> {
+    fn fetch_key(&self) {
+        black_box((self.key.first().copied(), self.key.last().copied()));
+    }
+
     #[inline(always)]
     fn order(&self) -> (u32, u64, &[u8]) {
         (self.table_id, self.leading_bytes, self.key)

@@ -21,9 +21,9 @@ use crate::engine::stamp::{Stamp, Vector};
 /// How many entries are sorted in memory at once, and how many may wait for a fold.
 pub const CHUNK_ENTRIES: i64 = 100_000;
 
-type Packed<'a> = Item<'a, 0>;
+type OplogItem<'a> = Item<'a, 0>;
 
-impl<'a> Packed<'a> {
+impl<'a> OplogItem<'a> {
     fn entry(key: &'a [u8], deleted: bool) -> Self {
         Self { key, deleted, tail: [] }
     }

@@ -14,7 +14,7 @@ const ABOVE_EVERY_KEY: &[u8] = &[0xff];
 
 /// The tail is HLC, epoch and the time of a delete. A live record has room for that time too, so that no
 /// later write to the row makes its block grow.
-pub type Packed<'a> = Item<'a, 24>;
+pub type RecordItem<'a> = Item<'a, 24>;
 
 pub struct Block {
     pub table_id: i64,
@@ -25,8 +25,9 @@ pub struct Block {
 impl Block {
     /// The stored block in whose range the key lies, unless it lies beyond them all.
     pub fn find(connection: &Connection, row: RowRef<'_>) -> Result<Option<Self>> {
+        // Without the plus, SQLite would compile this anew each time that the id is 1.
         let mut select = connection.prepare_cached(
-            "SELECT below, records FROM localdb_records WHERE table_id = ? AND below > ? ORDER BY below LIMIT 1",
+            "SELECT below, records FROM localdb_records WHERE table_id = +? AND below > ? ORDER BY below LIMIT 1",
         )?;
         let read = |found: &rusqlite::Row<'_>| {
             Ok(Self { table_id: row.table_id, below: found.get(0)?, records: found.get(1)? })
@@ -69,7 +70,7 @@ impl Block {
             bytes.div_ceil(bytes.div_ceil(BLOB_BYTES))
         };
         let (mut start, mut previous) = (0, &[][..]);
-        for record in Packed::all_of(&self.records) {
+        for record in RecordItem::all_of(&self.records) {
             let (offset, record) = record?;
             let filled = offset - start;
             if filled > 0 && (filled >= share || filled + record.bytes() > BLOB_BYTES) {
@@ -83,7 +84,7 @@ impl Block {
     }
 }
 
-impl<'a> Packed<'a> {
+impl<'a> RecordItem<'a> {
     pub fn new(key: &'a [u8], Record { stamp, deleted }: Record, now_micros: i64) -> Self {
         let mut tail = [0; 24];
         let words = [stamp.hlc, stamp.epoch.0, if deleted { now_micros } else { 0 }].map(i64::to_be_bytes);

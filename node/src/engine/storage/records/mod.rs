@@ -2,12 +2,14 @@
 
 mod block;
 mod cursor;
+mod survey;
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row};
 
-use self::block::{Block, Packed};
-pub use self::cursor::{Cursor, Tombstone, count, tombstones};
+use self::block::{Block, RecordItem};
+pub use self::cursor::Cursor;
+pub use self::survey::{Tombstone, count, tombstones};
 use super::packed::BLOB_BYTES;
 use crate::engine::error::Result;
 use crate::engine::stamp::Stamp;
@@ -128,8 +130,13 @@ impl Editor<'_> {
 
     pub fn put(&mut self, row: RowRef<'_>, record: Record) -> Result<()> {
         let open = self.records.block_of(row)?;
-        let replaced = open.seek(row.key)?.map_or(0, |found| found.bytes());
-        Packed::new(row.key, record, self.now_micros).write(&mut open.block.records, open.offset, replaced);
+        let (is_new, item) =
+            (open.seek(row.key)?.is_none(), RecordItem::new(row.key, record, self.now_micros));
+        if is_new {
+            item.insert(&mut open.block.records, open.offset);
+        } else {
+            item.overwrite(&mut open.block.records[open.offset..]);
+        }
         open.changed = true;
         Ok(())
     }
@@ -151,10 +158,10 @@ impl OpenBlock {
             && self.block.records.len() <= MAX_OPEN_BYTES
     }
 
-    fn seek(&mut self, key: &[u8]) -> Result<Option<Packed<'_>>> {
+    fn seek(&mut self, key: &[u8]) -> Result<Option<RecordItem<'_>>> {
         key.clone_into(&mut self.sought);
         while self.offset < self.block.records.len() {
-            let record = Packed::first_of(&self.block.records[self.offset..])?;
+            let record = RecordItem::first_of(&self.block.records[self.offset..])?;
             let order = record.key.cmp(key);
             if order.is_ge() {
                 return Ok(order.is_eq().then_some(record));
