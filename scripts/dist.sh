@@ -17,7 +17,7 @@ root=$stage/$name
 install -D -t "$root/bin" "$bin/localdb-node" "$bin/localdb-gate" "$bin/localdb-rig"
 # At the paths that they have here, so that the links in the docs hold.
 cp -R --parents CHANGELOG.md docs packaging proto docker docker-compose.yml scripts/setup.sh \
-    node/src/engine/storage/format.sql "$root"
+    engine/src/storage/format.sql "$root"
 grep -ro --include='*.md' '](\.\./[^)#]*' "$root/docs" | sed 's|[^/]*:](||' | while read -r linked; do
     [ -e "$linked" ] || { echo "the docs link to ${linked#"$root"/}, which the archive lacks" >&2 && exit 1; }
 done

@@ -16,7 +16,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 SCRATCH = TARGET / "mutants"
-ENGINE = Path("node/src/engine")
+ENGINE = Path("engine/src")
 
 
 class Mutant(NamedTuple):
@@ -33,17 +33,17 @@ MUTANTS: dict[str, Mutant] = {
     "stable": Mutant("replication/link.rs", "if state.seen.covers_all(&peer_vector)", "if true"),
     "floor": Mutant("replication/serve.rs", " && peer_vector.covers_all(&snapshot.floor)", ""),
     "absence": Mutant(
-        "replication/apply.rs", "self.merge_key(place, Some(record), &Theirs { row, record: None, values: None })?;", ""
+        "replication/apply.rs",
+        "self.merge_key(place, Some(record), &Theirs { row: row.owned(), record: None, values: None })?;",
+        "",
     ),
-    "no-record": Mutant(
-        "replication/serve.rs", "self.spool.push(&self.entry)", "record.map_or(Ok(()), |_| self.spool.push(&self.entry))"
-    ),
+    "no-record": Mutant("replication/body.rs", "spool.push(&entry)?;", "record.map_or(Ok(()), |_| spool.push(&entry))?;"),
     "clock": Mutant("replication/apply.rs", "writer.hlc = writer.hlc.max(header.seen.highest());", ""),
     "audit": Mutant("replication/audit.rs", "self.0.catalog.tables.iter()", "self.0.catalog.tables.iter().take(0)"),
     "clock-at-open": Mutant("database.rs", "state.seen.highest()", "0"),
     "floor-absorbs": Mutant("replication/apply.rs", "old_floor.join(&header.seen)", "old_floor.clone()"),
-    "cut-raises-floor": Mutant("storage/oplog.rs", "*floor = raised;", ""),
-    "prune-waits": Mutant("upkeep.rs", "stable.covers(tombstone.stamp)", "true"),
+    "cut-raises-floor": Mutant("storage/oplog/mod.rs", "*floor = raised;", ""),
+    "prune-waits": Mutant("upkeep.rs", "stable.covers(record.stamp)", "true"),
     "schema": Mutant("replication/apply.rs", " || header.schema != state.catalog.digest", ""),
     "resume": Mutant("replication/round.rs", "frame.drain(..already_sent as usize);", ""),
     "parked-is-served": Mutant("storage/parked.rs", "if self.any_parked && read(", "if false && read("),
@@ -55,14 +55,14 @@ MUTANTS: dict[str, Mutant] = {
     "fold-before-cut": Mutant(
         "upkeep.rs", "oplog::fold(connection, &mut span, self.options.clock.now_micros())?;", "span.folded = span.last;"
     ),
-    "unfolded-in-delta": Mutant("replication/serve.rs", "if change.position > span.folded", "if false"),
+    "unfolded-in-delta": Mutant("replication/serve.rs", "position <= span.folded", "true"),
     "unfolded-in-seen": Mutant("state.rs", ".join(&oplog::stamps(connection, oplog.folded, oplog.last)?)", ""),
-    "fold-keeps-last": Mutant("storage/oplog.rs", "b.position.cmp(&a.position)", "a.position.cmp(&b.position)"),
+    "fold-keeps-last": Mutant("storage/oplog/chunk.rs", "entries.reverse();", ""),
     "fold-stores-seen": Mutant(
-        "storage/oplog.rs", "epochs::raise_seen(connection, seen.changes_since(&Vector::default()))?;", ""
+        "storage/oplog/mod.rs", "epochs::raise_seen(connection, seen.changes_since(&Vector::default()))?;", ""
     ),
-    "fold-stores-position": Mutant("storage/oplog.rs", 'file::set_meta(connection, "folded", span.last)?;', ""),
-    "fold-unparks": Mutant("storage/oplog.rs", "parked::discard(connection, row)?;", ""),
+    "fold-stores-position": Mutant("storage/oplog/mod.rs", 'file::set_meta(connection, "folded", span.last)?;', ""),
+    "fold-unparks": Mutant("storage/oplog/mod.rs", "parked::discard(connection, row)?;", ""),
 }
 
 
@@ -74,17 +74,16 @@ def replace_once(path: Path, original: str, replacement: str) -> str:
 
 
 def copy_tree() -> None:
-    """Leaves only the engine and the simulation to compile."""
+    """Leaves only the simulation among the tests."""
     shutil.rmtree(SCRATCH, ignore_errors=True)
     ignored = shutil.ignore_patterns(".*", "out", "target", TARGET.name)
     shutil.copytree(ROOT, SCRATCH, ignore=ignored, copy_function=shutil.copy)
-    node = SCRATCH / "node"
-    (node / "src/main.rs").unlink()
-    (node / "src/lib.rs").write_text("#![allow(warnings)]\npub mod engine;\n")
-    (node / "tests/engine/main.rs").write_text("#![allow(warnings)]\nmod node;\nmod simulation;\n")
+    engine = SCRATCH / "engine"
+    (engine / "tests/engine/main.rs").write_text("#![allow(warnings)]\nmod node;\nmod simulation;\n")
     # With a version of its own, the copy shares the dependencies' artifacts and never replaces the real crate's.
-    manifest = node / "Cargo.toml"
+    manifest = engine / "Cargo.toml"
     manifest.write_text(replace_once(manifest, "\nversion.workspace = true", '\nversion = "0.0.0-mutant"'))
+    (engine / "src/lib.rs").write_text("#![allow(warnings)]\n" + (engine / "src/lib.rs").read_text())
 
 
 def simulate() -> subprocess.CompletedProcess[str]:

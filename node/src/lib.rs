@@ -7,7 +7,6 @@ pub mod config;
 pub mod crypto;
 pub mod database;
 pub mod deployment;
-pub mod engine;
 pub mod gate;
 mod heap;
 pub mod historian;
@@ -19,6 +18,9 @@ pub mod running;
 pub mod sync;
 mod task;
 mod text;
+
+#[doc(inline)]
+pub use localdb_engine as engine;
 
 /// Compiles and runs the example in the library's manual.
 #[cfg(doctest)]

@@ -19,7 +19,9 @@ pub fn start() -> anyhow::Result<()> {
         _ => LevelFilter::INFO,
     };
     // Below warnings the libraries log what they send, and that includes credentials.
-    let filter = Targets::new().with_target("localdb_node", level).with_default(level.min(LevelFilter::WARN));
+    let filter = Targets::new()
+        .with_targets([("localdb_node", level), ("localdb_engine", level)])
+        .with_default(level.min(LevelFilter::WARN));
     let fields =
         format::debug_fn(|writer, field, value| match (field.name(), printable(&format!("{value:?}"))) {
             ("message", text) => write!(writer, "{text}"),

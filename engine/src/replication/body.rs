@@ -1,0 +1,98 @@
+//! Reads the rows of a round into its spool. That is most of the work of serving, and it waits on memory and
+//! the disk, so a large round's rows are read a batch at a time on other threads.
+
+use std::collections::VecDeque;
+use std::thread::{self, Scope, ScopedJoinHandle};
+
+use super::entry::Entry;
+use super::round::Spool;
+use super::snapshot::Snapshot;
+use crate::error::{Error, Result};
+use crate::storage::parked::LiveRows;
+use crate::storage::records::{Record, RowId};
+
+pub const BATCH_ENTRIES: usize = 1024;
+
+/// An entry whose row is still to be read.
+pub struct Wanted {
+    pub row: RowId,
+    pub record: Option<Record>,
+    pub may_be_parked: bool,
+}
+
+pub struct Body<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    snapshot: &'env Snapshot,
+    spool: Spool,
+    batch: Vec<Wanted>,
+    idle: Vec<Snapshot>,
+    /// In the order of their batches.
+    busy: VecDeque<ScopedJoinHandle<'scope, Result<(Snapshot, Spool)>>>,
+}
+
+/// Spools the entries that `list` adds, in that order. Each of `twins` must be of the same moment as
+/// `snapshot`, and is lent to one thread at a time.
+pub fn spool(
+    snapshot: &Snapshot,
+    twins: Vec<Snapshot>,
+    list: impl FnOnce(&mut Body<'_, '_>) -> Result<()>,
+) -> Result<Spool> {
+    thread::scope(|scope| {
+        let spool = Spool::beside(&snapshot.db);
+        let mut body = Body { scope, snapshot, spool, batch: Vec::new(), idle: twins, busy: VecDeque::new() };
+        list(&mut body)?;
+        while body.take_oldest_batch()?.is_some() {}
+        read_rows(snapshot, &body.batch, &mut body.spool)?;
+        Ok(body.spool)
+    })
+}
+
+impl Body<'_, '_> {
+    pub fn add(&mut self, wanted: Wanted) -> Result<()> {
+        self.batch.push(wanted);
+        if self.batch.len() < BATCH_ENTRIES {
+            return Ok(());
+        }
+        let batch = std::mem::take(&mut self.batch);
+        let twin = if self.idle.is_empty() { self.take_oldest_batch()? } else { self.idle.pop() };
+        let Some(twin) = twin else { return read_rows(self.snapshot, &batch, &mut self.spool) };
+        let thread = thread::Builder::new().spawn_scoped(self.scope, move || {
+            let mut part = Spool::beside(&twin.db);
+            read_rows(&twin, &batch, &mut part).map(|()| (twin, part))
+        });
+        self.busy.push_back(thread.map_err(Error::io("start a thread to read", self.snapshot.db.path()))?);
+        Ok(())
+    }
+
+    /// Gives back the snapshot that it was read from.
+    fn take_oldest_batch(&mut self) -> Result<Option<Snapshot>> {
+        let Some(thread) = self.busy.pop_front() else { return Ok(None) };
+        let (twin, part) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        self.spool.extend(part)?;
+        Ok(Some(twin))
+    }
+}
+
+fn read_rows(snapshot: &Snapshot, batch: &[Wanted], spool: &mut Spool) -> Result<()> {
+    let mut entry = Entry::default();
+    for of_one_table in batch.chunk_by(|a, b| a.row.table_id == b.row.table_id) {
+        let (place, table) = snapshot.catalog.by_id(of_one_table[0].row.table_id)?;
+        let mut rows = LiveRows::new(&snapshot.reader, table)?;
+        for Wanted { row, record, may_be_parked } in of_one_table {
+            entry.describe(place, *record);
+            if record.is_some_and(Record::is_live) {
+                let found = match may_be_parked {
+                    true => rows.read(row.borrowed(), &mut entry.values)?,
+                    false => rows.in_table.read(&row.key, &mut entry.values)?,
+                };
+                if !found {
+                    return Err(snapshot.missing(table, row.borrowed()));
+                }
+            } else {
+                entry.values.clone_from(&row.key);
+            }
+            spool.push(&entry)?;
+        }
+    }
+    Ok(())
+}

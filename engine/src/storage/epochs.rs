@@ -1,0 +1,44 @@
+//! The stored vectors, and the witness of the last round applied.
+
+use rusqlite::Connection;
+
+use super::file;
+use crate::error::Result;
+use crate::stamp::{Epoch, Stamp, Vector};
+
+/// `seen`, less the unfolded oplog entries, and `floor`.
+pub fn load(connection: &Connection) -> Result<(Vector, Vector)> {
+    let column = |name| -> Result<Vector> {
+        let mut select =
+            connection.prepare(&format!("SELECT {name}, epoch FROM localdb_epochs ORDER BY epoch"))?;
+        Ok(select.query_map((), |row| Stamp::from_row(row, 0))?.collect::<Result<_, _>>()?)
+    };
+    Ok((column("seen")?, column("floor")?))
+}
+
+pub fn raise_seen(connection: &Connection, stamps: impl Iterator<Item = Stamp>) -> Result<()> {
+    raise(connection, stamps.map(|stamp| (stamp.epoch.0, stamp.hlc, 0)))
+}
+
+/// Raises `seen` too, which `floor` never exceeds.
+pub fn raise_floor(connection: &Connection, stamps: impl Iterator<Item = Stamp>) -> Result<()> {
+    raise(connection, stamps.map(|stamp| (stamp.epoch.0, stamp.hlc, stamp.hlc)))
+}
+
+fn raise(connection: &Connection, mut rows: impl Iterator<Item = (i64, i64, i64)>) -> Result<()> {
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO localdb_epochs VALUES (?, ?, ?)
+         ON CONFLICT DO UPDATE SET seen = max(seen, excluded.seen), floor = max(floor, excluded.floor)",
+    )?;
+    Ok(rows.try_for_each(|row| upsert.execute(row).map(drop))?)
+}
+
+pub fn load_witness(connection: &Connection) -> Result<Option<Stamp>> {
+    let stored = file::meta(connection, "witness_hlc")?.zip(file::meta(connection, "witness_epoch")?);
+    Ok(stored.map(|(hlc, epoch)| Stamp { hlc, epoch: Epoch(epoch) }))
+}
+
+pub fn store_witness(connection: &Connection, witness: Stamp) -> Result<()> {
+    file::set_meta(connection, "witness_hlc", witness.hlc)?;
+    file::set_meta(connection, "witness_epoch", witness.epoch.0)
+}
