@@ -245,7 +245,7 @@ fn a_trigger_fires_and_is_captured_however_it_was_created() {
         },
         |a| {
             let create = format!("CREATE {DISCARD}");
-            a.write(|tx| anyhow::Ok(drop(tx.prepare_cached(&create)?))).unwrap();
+            a.write(|tx| anyhow::Ok(tx.prepare_cached(&create).map(drop)?)).unwrap();
             a.write(|tx| {
                 tx.prepare_cached(&create)?.execute(())?;
                 anyhow::Ok(tx.execute("INSERT INTO tags VALUES ('same write', 'junk')", ())?)
