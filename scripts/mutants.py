@@ -39,7 +39,7 @@ MUTANTS: dict[str, Mutant] = {
     ),
     "no-record": Mutant("replication/body.rs", "spool.push(&entry)?;", "record.map_or(Ok(()), |_| spool.push(&entry))?;"),
     "clock": Mutant("replication/apply.rs", "writer.hlc = writer.hlc.max(header.seen.highest());", ""),
-    "audit": Mutant("replication/audit.rs", "self.0.catalog.tables.iter()", "self.0.catalog.tables.iter().take(0)"),
+    "audit": Mutant("replication/audit.rs", "self.snapshot.catalog.tables.iter()", "self.snapshot.catalog.tables.iter().take(0)"),
     "clock-at-open": Mutant("database.rs", "state.seen.highest()", "0"),
     "floor-absorbs": Mutant("replication/apply.rs", "old_floor.join(&header.seen)", "old_floor.clone()"),
     "cut-raises-floor": Mutant("storage/oplog/mod.rs", "*floor = raised;", ""),

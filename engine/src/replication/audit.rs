@@ -7,6 +7,7 @@ use crate::database::LocalDb;
 use crate::error::Result;
 use crate::stamp::Vector;
 use crate::storage::parked::{self, LiveRows};
+use crate::storage::readers::Reader;
 use crate::storage::records::Cursor;
 use crate::storage::table::Table;
 
@@ -22,28 +23,32 @@ pub struct TableDigest {
 }
 
 /// A snapshot to digest. Taking it is cheap, so the peer can be asked first whether it has seen the same.
-pub struct Audit(Snapshot);
+pub struct Audit {
+    // Declared first, so that it is closed while the database is still open.
+    reader: Reader,
+    snapshot: Snapshot,
+}
 
 impl LocalDb {
     pub fn audit(&self) -> Result<Audit> {
         let writer = self.shared.exclusive()?;
         self.shared.tidy(&writer)?;
-        Snapshot::take(self, &writer).map(Audit)
+        Ok(Audit { reader: self.shared.readers.begin()?, snapshot: Snapshot::take(self, &writer)? })
     }
 }
 
 impl Audit {
     pub fn seen(&self) -> &Vector {
-        &self.0.seen
+        &self.snapshot.seen
     }
 
     /// Reads every row, or gives `None` as soon as `wanted` says that nobody waits for the result.
     pub fn digest(self, wanted: impl Fn() -> bool) -> Result<Option<Digest>> {
-        self.0.catalog.tables.iter().map(|table| self.digest_table(table, &wanted)).collect()
+        self.snapshot.catalog.tables.iter().map(|table| self.digest_table(table, &wanted)).collect()
     }
 
     fn digest_table(&self, table: &Table, wanted: impl Fn() -> bool) -> Result<Option<TableDigest>> {
-        let reader = &self.0.reader;
+        let reader = &self.reader;
         let (mut records, mut live_rows) = (Cursor::new(reader, table.id), LiveRows::new(reader, table)?);
         let (mut hasher, mut values, mut rows) = (Sha256::new(), Vec::new(), 0);
         while let Some((row, record)) = records.next()? {
@@ -54,7 +59,7 @@ impl Audit {
                 continue;
             }
             if !live_rows.read(row, &mut values)? {
-                return Err(self.0.missing(table, row));
+                return Err(self.snapshot.missing(table, row));
             }
             hasher.update(record.stamp.hlc.to_be_bytes());
             hasher.update(record.stamp.epoch.0.to_be_bytes());

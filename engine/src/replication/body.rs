@@ -4,11 +4,14 @@
 use std::collections::VecDeque;
 use std::thread::{self, Scope, ScopedJoinHandle};
 
+use rusqlite::Connection;
+
 use super::entry::Entry;
 use super::round::Spool;
 use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
 use crate::storage::parked::LiveRows;
+use crate::storage::readers::Reader;
 use crate::storage::records::{Record, RowId};
 
 pub const BATCH_ENTRIES: usize = 1024;
@@ -23,26 +26,29 @@ pub struct Wanted {
 pub struct Body<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     snapshot: &'env Snapshot,
+    reader: &'env Connection,
     spool: Spool,
     batch: Vec<Wanted>,
-    idle: Vec<Snapshot>,
+    idle: Vec<Reader>,
     /// In the order of their batches.
-    busy: VecDeque<ScopedJoinHandle<'scope, Result<(Snapshot, Spool)>>>,
+    busy: VecDeque<ScopedJoinHandle<'scope, Result<(Reader, Spool)>>>,
 }
 
-/// Spools the entries that `list` adds, in that order. Each of `twins` must be of the same moment as
-/// `snapshot`, and is lent to one thread at a time.
+/// Spools the entries that `list` adds, in that order. Each of `twins` must see what `reader` sees,
+/// and is lent to one thread at a time.
 pub fn spool(
     snapshot: &Snapshot,
-    twins: Vec<Snapshot>,
+    reader: &Connection,
+    twins: Vec<Reader>,
     list: impl FnOnce(&mut Body<'_, '_>) -> Result<()>,
 ) -> Result<Spool> {
     thread::scope(|scope| {
         let spool = Spool::beside(&snapshot.db);
-        let mut body = Body { scope, snapshot, spool, batch: Vec::new(), idle: twins, busy: VecDeque::new() };
+        let mut body =
+            Body { scope, snapshot, reader, spool, batch: Vec::new(), idle: twins, busy: VecDeque::new() };
         list(&mut body)?;
         while body.take_oldest_batch()?.is_some() {}
-        read_rows(snapshot, &body.batch, &mut body.spool)?;
+        read_rows(snapshot, reader, &body.batch, &mut body.spool)?;
         Ok(body.spool)
     })
 }
@@ -53,19 +59,19 @@ impl Body<'_, '_> {
         if self.batch.len() < BATCH_ENTRIES {
             return Ok(());
         }
-        let batch = std::mem::take(&mut self.batch);
+        let (snapshot, batch) = (self.snapshot, std::mem::take(&mut self.batch));
         let twin = if self.idle.is_empty() { self.take_oldest_batch()? } else { self.idle.pop() };
-        let Some(twin) = twin else { return read_rows(self.snapshot, &batch, &mut self.spool) };
+        let Some(twin) = twin else { return read_rows(snapshot, self.reader, &batch, &mut self.spool) };
         let thread = thread::Builder::new().spawn_scoped(self.scope, move || {
-            let mut part = Spool::beside(&twin.db);
-            read_rows(&twin, &batch, &mut part).map(|()| (twin, part))
+            let mut part = Spool::beside(&snapshot.db);
+            read_rows(snapshot, &twin, &batch, &mut part).map(|()| (twin, part))
         });
-        self.busy.push_back(thread.map_err(Error::io("start a thread to read", self.snapshot.db.path()))?);
+        self.busy.push_back(thread.map_err(Error::io("start a thread to read", snapshot.db.path()))?);
         Ok(())
     }
 
-    /// Gives back the snapshot that it was read from.
-    fn take_oldest_batch(&mut self) -> Result<Option<Snapshot>> {
+    /// Gives back the twin that read it.
+    fn take_oldest_batch(&mut self) -> Result<Option<Reader>> {
         let Some(thread) = self.busy.pop_front() else { return Ok(None) };
         let (twin, part) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         self.spool.extend(part)?;
@@ -73,11 +79,11 @@ impl Body<'_, '_> {
     }
 }
 
-fn read_rows(snapshot: &Snapshot, batch: &[Wanted], spool: &mut Spool) -> Result<()> {
+fn read_rows(snapshot: &Snapshot, reader: &Connection, batch: &[Wanted], spool: &mut Spool) -> Result<()> {
     let mut entry = Entry::default();
     for of_one_table in batch.chunk_by(|a, b| a.row.table_id == b.row.table_id) {
         let (place, table) = snapshot.catalog.by_id(of_one_table[0].row.table_id)?;
-        let mut rows = LiveRows::new(&snapshot.reader, table)?;
+        let mut rows = LiveRows::new(reader, table)?;
         for Wanted { row, record, may_be_parked } in of_one_table {
             entry.describe(place, *record);
             if record.is_some_and(Record::is_live) {

@@ -144,7 +144,7 @@ impl Link {
         state.link.as_ref().is_some_and(|link| link.peer == self.peer && link.peer_vector == state.seen)
     }
 
-    /// Answers the last request heard, from one snapshot (rule 3). Writers go on meanwhile.
+    /// Answers the last request heard, from one snapshot (rule 3). Writers wait only if it is of a few rows.
     pub fn serve(&self, extent: Extent) -> Result<Round> {
         serve::serve(self, extent)
     }

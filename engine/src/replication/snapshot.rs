@@ -1,4 +1,4 @@
-//! One reading of the file, with the state that goes with it.
+//! The state that goes with one reading of the file.
 
 use std::sync::Arc;
 
@@ -8,14 +8,12 @@ use crate::stamp::Vector;
 use crate::state::Damage;
 use crate::storage::catalog::Catalog;
 use crate::storage::oplog::Span;
-use crate::storage::readers::Reader;
 use crate::storage::records::RowRef;
 use crate::storage::table::Table;
 use crate::writer::Writer;
 
 pub struct Snapshot {
     pub db: LocalDb,
-    pub reader: Reader,
     pub catalog: Arc<Catalog>,
     pub seen: Vector,
     pub floor: Vector,
@@ -23,14 +21,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The write lock is asked for as proof that no commit can fall between the file and the state.
+    /// It describes what a reader sees that is begun under the same hold of the write lock.
     pub fn take(db: &LocalDb, _write_lock: &Writer) -> Result<Self> {
-        let reader = db.shared.readers.begin()?;
         let state = db.shared.state.lock();
         state.ensure_undamaged()?;
         Ok(Self {
             db: db.clone(),
-            reader,
             catalog: state.catalog.clone(),
             seen: state.seen.clone(),
             floor: state.floor.clone(),

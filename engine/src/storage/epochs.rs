@@ -1,10 +1,9 @@
 //! The stored vectors, and the witness of the last round applied.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
-use super::file;
 use crate::error::Result;
-use crate::stamp::{Epoch, Stamp, Vector};
+use crate::stamp::{Stamp, Vector};
 
 /// `seen`, less the unfolded oplog entries, and `floor`.
 pub fn load(connection: &Connection) -> Result<(Vector, Vector)> {
@@ -27,18 +26,22 @@ pub fn raise_floor(connection: &Connection, stamps: impl Iterator<Item = Stamp>)
 
 fn raise(connection: &Connection, mut rows: impl Iterator<Item = (i64, i64, i64)>) -> Result<()> {
     let mut upsert = connection.prepare_cached(
-        "INSERT INTO localdb_epochs VALUES (?, ?, ?)
+        "INSERT INTO localdb_epochs VALUES (?, ?, ?, NULL)
          ON CONFLICT DO UPDATE SET seen = max(seen, excluded.seen), floor = max(floor, excluded.floor)",
     )?;
     Ok(rows.try_for_each(|row| upsert.execute(row).map(drop))?)
 }
 
 pub fn load_witness(connection: &Connection) -> Result<Option<Stamp>> {
-    let stored = file::meta(connection, "witness_hlc")?.zip(file::meta(connection, "witness_epoch")?);
-    Ok(stored.map(|(hlc, epoch)| Stamp { hlc, epoch: Epoch(epoch) }))
+    let select = "SELECT witness, epoch FROM localdb_epochs WHERE witness NOTNULL";
+    Ok(connection.query_one(select, (), |row| Stamp::from_row(row, 0)).optional()?)
 }
 
+/// It lies beside the epoch's floor, which the same round raises, so it costs the commit no page of its own.
 pub fn store_witness(connection: &Connection, witness: Stamp) -> Result<()> {
-    file::set_meta(connection, "witness_hlc", witness.hlc)?;
-    file::set_meta(connection, "witness_epoch", witness.epoch.0)
+    let clear = "UPDATE localdb_epochs SET witness = NULL WHERE witness NOTNULL AND epoch != ?";
+    connection.prepare_cached(clear)?.execute([witness.epoch.0])?;
+    let upsert = "INSERT INTO localdb_epochs VALUES (?1, 0, 0, ?2) ON CONFLICT DO UPDATE SET witness = ?2";
+    connection.prepare_cached(upsert)?.execute((witness.epoch.0, witness.hlc))?;
+    Ok(())
 }

@@ -1,12 +1,15 @@
 -- Format 1. A change here needs a new FORMAT_VERSION and a migration.
 
--- format; folded (the oplog position up to which localdb_records is current); witness_epoch, witness_hlc.
+-- format; folded (the oplog position up to which localdb_records is current).
 CREATE TABLE localdb_meta (name TEXT NOT NULL PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE localdb_tables (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 
 -- The whole of `seen` is this column joined with the oplog entries that are not folded yet.
-CREATE TABLE localdb_epochs (epoch INTEGER PRIMARY KEY, seen INTEGER NOT NULL, floor INTEGER NOT NULL);
+-- Only the sender of the last round applied has a witness.
+CREATE TABLE localdb_epochs (
+    epoch INTEGER PRIMARY KEY, seen INTEGER NOT NULL, floor INTEGER NOT NULL, witness INTEGER
+);
 
 -- Local writes in commit order. A row packs the keys at the positions `first` to `last`.
 -- The newest row is never deleted, so positions are dense and never reused.

@@ -228,7 +228,7 @@ fn a_witness_that_this_process_never_served_stops_sync() {
 
 #[test]
 fn the_witness_survives_a_restart_and_an_old_one_is_no_alarm() {
-    let (a, mut b) = pair();
+    let (mut a, mut b) = pair();
     a.run("INSERT INTO tags VALUES ('x', 1)");
     b.pull(&a);
     let (backup, witness) = (b.backup_image(), Stamp { hlc: a.seen().highest(), epoch: a.epoch() });
@@ -237,6 +237,12 @@ fn the_witness_survives_a_restart_and_an_old_one_is_no_alarm() {
     b.restart_on(&backup);
     assert_eq!(b.request().witness, Some(witness));
     sync(&a, &b);
+
+    a.restart();
+    a.run("INSERT INTO tags VALUES ('z', 3)");
+    b.pull(&a);
+    b.restart();
+    assert_eq!(b.request().witness, Some(Stamp { hlc: a.seen().highest(), epoch: a.epoch() }));
 }
 
 #[test]
