@@ -59,6 +59,13 @@ impl Writer {
         Ok(value)
     }
 
+    /// Runs `work` on one reading of the file.
+    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let _at_the_end = RollbackOnDrop(&self.connection);
+        file::run(&self.connection, "BEGIN")?;
+        work(&self.connection)
+    }
+
     /// Readies the open transaction, or a new one, for one more write.
     fn enter(&mut self, db: &Shared) -> Result<&mut Batch> {
         let batch = match self.batch.take() {

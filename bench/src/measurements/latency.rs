@@ -23,6 +23,7 @@ const THROUGH_HTTP: [(f64, Figure); 2] = [
 ];
 /// The first writes wait for the connection.
 const WARM_UP_WRITES: usize = 10;
+const WRITES_PER_TURN: usize = 200;
 /// Lets the acknowledgement of one write pass before the next begins.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -31,17 +32,13 @@ const fn figure(name: &'static str) -> Figure {
 }
 
 pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
-    let rows = workload::rows(WARM_UP_WRITES + bench.rows / 100);
+    let rows = workload::rows(WARM_UP_WRITES + bench.rows / 20);
     let through_http = nodes(&rows).await?;
     for (share, figure) in THROUGH_HTTP {
         samples.add(figure, LOCALDB, quantile(&through_http[WARM_UP_WRITES..], share));
     }
-    let measured = [
-        (LOCALDB, localdb(&rows).await?),
-        (POSTGRES, postgres(&rows, false).await?),
-        ("PostgreSQL, peer synced too", postgres(&rows, true).await?),
-    ];
-    for (subject, lags) in measured {
+    let subjects = [LOCALDB, POSTGRES, "PostgreSQL, peer synced too"];
+    for (subject, lags) in subjects.into_iter().zip(in_turns(&rows).await?) {
         for (share, figure) in QUANTILES {
             samples.add(figure, subject, quantile(&lags[WARM_UP_WRITES..], share));
         }
@@ -49,17 +46,34 @@ pub async fn sample(bench: &Bench, samples: &mut Samples) -> Result<()> {
     Ok(())
 }
 
-async fn localdb(rows: &[Row]) -> Result<Vec<f64>> {
+/// The pairs take turns, so that a slow spell of the machine falls on all alike.
+async fn in_turns(rows: &[Row]) -> Result<[Vec<f64>; 3]> {
+    let postgres_pairs = [postgres_pair(false).await?, postgres_pair(true).await?];
     let (key, source, peer) = (generate_key(), Library::paired()?, Library::paired()?);
     let listener = source.listen(&key).await?;
     let _dialler = peer.dial(&listener, &key).await?;
-    let lags = lags(rows, async |row| {
+
+    let mut all_lags: [Vec<f64>; 3] = Default::default();
+    for turn in rows.chunks(WRITES_PER_TURN) {
+        all_lags[0].extend(library(&source, &peer, turn).await?);
+        for ((source, peer), its_lags) in postgres_pairs.iter().zip(&mut all_lags[1..]) {
+            its_lags.extend(postgres(source, peer, turn).await?);
+        }
+    }
+    peer.check(Change::Insert, rows)?;
+    for (_, peer) in &postgres_pairs {
+        peer.check(rows).await?;
+    }
+    Ok(all_lags)
+}
+
+async fn library(source: &Library, peer: &Library, rows: &[Row]) -> Result<Vec<f64>> {
+    lags(rows, async |row| {
         source.transact(&|connection| Change::Insert.make(connection, std::slice::from_ref(row)))?;
         let is_there = async || peer.db.read(|it| Ok(it.prepare_cached(SELECT_ONE)?.exists([&row.id])?));
         until("LocalDb to replicate", is_there).await
     })
-    .await?;
-    peer.check(Change::Insert, rows).map(|()| lags)
+    .await
 }
 
 async fn nodes(rows: &[Row]) -> Result<Vec<f64>> {
@@ -73,19 +87,21 @@ async fn nodes(rows: &[Row]) -> Result<Vec<f64>> {
     .await
 }
 
-async fn postgres(rows: &[Row], peer_syncs: bool) -> Result<Vec<f64>> {
+async fn postgres_pair(peer_syncs: bool) -> Result<(Postgres, Postgres)> {
     let (source, peer) = (Postgres::new().await?, Postgres::new().await?);
     peer.subscribe_paused_to(&source).await?;
     if peer_syncs {
         peer.sync_each_apply().await?;
     }
-    peer.resume().await?;
-    let lags = lags(rows, async |row| {
+    peer.resume().await.map(|()| (source, peer))
+}
+
+async fn postgres(source: &Postgres, peer: &Postgres, rows: &[Row]) -> Result<Vec<f64>> {
+    lags(rows, async |row| {
         source.session.insert(row).await?;
         peer.until_it_has(row).await
     })
-    .await?;
-    peer.check(rows).await.map(|()| lags)
+    .await
 }
 
 async fn lags(rows: &[Row], mut write_and_find: impl AsyncFnMut(&Row) -> Result<()>) -> Result<Vec<f64>> {

@@ -41,7 +41,7 @@ pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
         })
     };
     let spool = if base.is_some() && most_entries <= FEW_ENTRIES {
-        let spool = read(&*writer.connection.unchecked_transaction()?, Vec::new());
+        let spool = writer.read(|reader| read(reader, Vec::new()));
         drop(writer);
         spool
     } else {

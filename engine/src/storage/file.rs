@@ -10,6 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ffi};
 
+use super::volume::Space;
 use crate::error::{Error, Result};
 use crate::options::{Durability, Options};
 
@@ -20,7 +21,7 @@ pub const FORMAT_VERSION: i64 = 1;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHED_STATEMENTS: usize = 256;
 /// A log of up to this size is reused in place, which makes for cheaper syncs than growing it again.
-const IDLE_LOG_BYTES: u64 = 8 << 20;
+const IDLE_LOG_BYTES: u64 = 12 << 20;
 
 pub struct FileLock(File);
 
@@ -79,6 +80,7 @@ pub fn open_writer(path: &Path, options: &Options) -> Result<Connection> {
         "cache_size",
         -i32::try_from(options.cache_bytes >> 10).unwrap_or(i32::MAX),
     )?;
+    connection.pragma_update(None, "wal_autocheckpoint", checkpoint_pages(path, options))?;
     if format.is_none() {
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
@@ -97,6 +99,14 @@ pub fn open_writer(path: &Path, options: &Options) -> Result<Connection> {
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+/// The commit that makes a checkpoint takes about twice as long. SQLite's default, the lower bound here, makes that
+/// one small write in a hundred, but a longer log needs room in the reserve.
+fn checkpoint_pages(path: &Path, options: &Options) -> i64 {
+    const PAGE_BYTES: u64 = 4096;
+    let reserve = Space::of(folder_of(path), options.disk_reserve).map_or(0, |space| space.reserve);
+    (reserve / 4 / PAGE_BYTES).clamp(1000, 2000).cast_signed()
 }
 
 pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
