@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use rusqlite::Connection;
+use rusqlite::limits::Limit::SQLITE_LIMIT_LENGTH;
+use rusqlite::{Connection, ErrorCode, ffi};
 
 use super::database::{LocalDb, Shared};
 use super::error::{Error, Result};
@@ -20,6 +21,7 @@ use super::storage::{file, oplog};
 
 /// Bounds how long the first caller waits for a stream of later ones.
 const MAX_WRITES_PER_COMMIT: usize = 128;
+const SMALL_VALUE_BYTES: i32 = 32 << 10;
 
 thread_local! {
     /// The address of the database whose `write` closure this thread is inside, or 0.
@@ -59,11 +61,18 @@ impl Writer {
         Ok(value)
     }
 
-    /// Runs `work` on one reading of the file.
-    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    /// Runs `work` on one reading of the file. Writers wait for it, so it gives up at a large value, unread.
+    pub fn read_if_small<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Option<Result<T>> {
         let _at_the_end = RollbackOnDrop(&self.connection);
-        file::run(&self.connection, "BEGIN")?;
-        work(&self.connection)
+        let read = file::run(&self.connection, "BEGIN").and_then(|()| {
+            let usual = self.connection.set_limit(SQLITE_LIMIT_LENGTH, SMALL_VALUE_BYTES)?;
+            let value = work(&self.connection);
+            self.connection.set_limit(SQLITE_LIMIT_LENGTH, usual)?;
+            value
+        });
+        let met_large_value =
+            read.as_ref().is_err_and(|error| error.sqlite_code() == Some(ErrorCode::TooBig));
+        (!met_large_value).then_some(read)
     }
 
     /// Readies the open transaction, or a new one, for one more write.
@@ -109,6 +118,13 @@ impl Writer {
             return Err(Error::Misuse(
                 "a registered table cannot be rebuilt or lose its guard triggers in a write",
             ));
+        }
+        // Left to the commit, it would fail every write that shares it.
+        if file::breaks_deferred_key(&self.connection) {
+            let cause = ffi::Error::new(ffi::SQLITE_CONSTRAINT_FOREIGNKEY);
+            return Err(
+                rusqlite::Error::SqliteFailure(cause, Some("FOREIGN KEY constraint failed".into())).into()
+            );
         }
         self.capture.log_write(&self.connection, db.epoch)?;
         if batch.writes > 0 {

@@ -15,8 +15,12 @@ use crate::peers::postgres::{POSTGRES, Postgres};
 use crate::site::{self, Historian};
 use crate::workload::{self, Change, Row, SELECT_ONE};
 
-const QUANTILES: [(f64, Figure); 2] =
-    [(0.5, figure("Write to visible on the peer, p50")), (0.99, figure("Write to visible on the peer, p99"))];
+const QUANTILES: [(f64, Figure); 3] = [
+    (0.5, figure("Write to visible on the peer, p50")),
+    (0.99, figure("Write to visible on the peer, p99")),
+    // This is where a checkpoint shows.
+    (0.999, Figure::new("Write to visible on the peer, p99.9", Unit::Seconds)),
+];
 const THROUGH_HTTP: [(f64, Figure); 2] = [
     (0.5, Figure::new("Alarm over HTTP to the peer's status, p50", Unit::Seconds)),
     (0.99, Figure::new("Alarm over HTTP to the peer's status, p99", Unit::Seconds)),
@@ -54,10 +58,13 @@ async fn in_turns(rows: &[Row]) -> Result<[Vec<f64>; 3]> {
     let _dialler = peer.dial(&listener, &key).await?;
 
     let mut all_lags: [Vec<f64>; 3] = Default::default();
-    for turn in rows.chunks(WRITES_PER_TURN) {
-        all_lags[0].extend(library(&source, &peer, turn).await?);
-        for ((source, peer), its_lags) in postgres_pairs.iter().zip(&mut all_lags[1..]) {
-            its_lags.extend(postgres(source, peer, turn).await?);
+    for (round, turn) in rows.chunks(WRITES_PER_TURN).enumerate() {
+        // What one pair puts off falls into the next turn, so the order goes both ways.
+        for pair in if round % 2 == 0 { [0, 1, 2] } else { [0, 2, 1] } {
+            all_lags[pair].extend(match pair {
+                0 => library(&source, &peer, turn).await?,
+                _ => postgres(&postgres_pairs[pair - 1], turn).await?,
+            });
         }
     }
     peer.check(Change::Insert, rows)?;
@@ -96,7 +103,7 @@ async fn postgres_pair(peer_syncs: bool) -> Result<(Postgres, Postgres)> {
     peer.resume().await.map(|()| (source, peer))
 }
 
-async fn postgres(source: &Postgres, peer: &Postgres, rows: &[Row]) -> Result<Vec<f64>> {
+async fn postgres((source, peer): &(Postgres, Postgres), rows: &[Row]) -> Result<Vec<f64>> {
     lags(rows, async |row| {
         source.session.insert(row).await?;
         peer.until_it_has(row).await

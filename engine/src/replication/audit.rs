@@ -33,7 +33,8 @@ impl LocalDb {
     pub fn audit(&self) -> Result<Audit> {
         let writer = self.shared.exclusive()?;
         self.shared.tidy(&writer)?;
-        Ok(Audit { reader: self.shared.readers.begin()?, snapshot: Snapshot::take(self, &writer)? })
+        let snapshot = Snapshot::take(self, &writer)?;
+        Ok(Audit { reader: snapshot.reader(&writer)?, snapshot })
     }
 }
 

@@ -117,8 +117,11 @@ impl Link {
                 return Err(state.stop_for(Damage::EpochReused));
             }
             let link = self.state_in(&mut state)?;
-            link.peer_vector = request.seen.join(&link.heard);
-            let peer_vector = link.peer_vector.clone();
+            let peer_vector = request.seen.join(&link.heard);
+            if !peer_vector.covers_all(&link.peer_vector) {
+                link.acknowledged = 0;
+            }
+            link.peer_vector = peer_vector.clone();
             // Unless I have all that it has, a write that one of my tombstones must beat may be on its way.
             state.stable = if state.seen.covers_all(&peer_vector) {
                 peer_vector
@@ -144,7 +147,7 @@ impl Link {
         state.link.as_ref().is_some_and(|link| link.peer == self.peer && link.peer_vector == state.seen)
     }
 
-    /// Answers the last request heard, from one snapshot (rule 3). Writers wait only if it is of a few rows.
+    /// Answers the last request heard, from one snapshot (rule 3). Writers go on while a large one is read.
     pub fn serve(&self, extent: Extent) -> Result<Round> {
         serve::serve(self, extent)
     }

@@ -2,7 +2,6 @@
 
 mod apply;
 pub mod audit;
-mod body;
 mod bulk;
 mod entry;
 pub mod link;
@@ -11,4 +10,5 @@ pub mod round;
 mod row_writer;
 mod serve;
 mod snapshot;
+mod spooler;
 pub mod witness;

@@ -2,10 +2,10 @@
 
 use rusqlite::Connection;
 
-use super::body::{self, BATCH_ENTRIES, Body, Wanted};
 use super::link::{Extent, Link};
 use super::round::{Round, RoundHeader};
 use super::snapshot::Snapshot;
+use super::spooler::{self, BATCH_ENTRIES, Spooler, Wanted};
 use crate::error::Result;
 use crate::stamp::Vector;
 use crate::state::Damage;
@@ -13,41 +13,41 @@ use crate::storage::oplog::{self, CHUNK_ENTRIES, Change};
 use crate::storage::parked;
 use crate::storage::records::{Cursor, Records};
 
-/// A delta of up to so many entries is read under the write lock, by the writer, which still has their pages.
-const FEW_ENTRIES: u64 = 8;
+/// A delta of up to so many small rows is read under the write lock, by the writer, which still has their pages.
+const FEW_ENTRIES: usize = 8;
 /// For a round of more than one batch.
 const READING_THREADS: usize = 2;
 
 pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
     let db = &link.db.shared;
     let writer = db.exclusive()?;
-    let (peer_vector, is_one_chunk, most_entries) = {
+    let (peer_vector, backlog, floor, span) = {
         let mut state = db.state.lock();
-        let peer_vector = link.state_in(&mut state)?.peer_vector.clone();
-        let is_delta = extent == Extent::Needed && peer_vector.covers_all(&state.floor);
-        let is_one_chunk = is_delta && state.oplog.entries() <= CHUNK_ENTRIES as u64;
-        (peer_vector, is_one_chunk, if is_delta { state.backlog() } else { u64::MAX })
+        (link.state_in(&mut state)?.peer_vector.clone(), state.backlog(), state.floor.clone(), state.oplog)
     };
+    let delta_will_do = |floor| extent == Extent::Needed && peer_vector.covers_all(floor);
     // Only a delta that is read as one chunk can stand in for the fold.
-    if !is_one_chunk {
+    if !delta_will_do(&floor) || span.entries() > CHUNK_ENTRIES as u64 {
         db.tidy(&writer)?;
     }
     let snapshot = Snapshot::take(&link.db, &writer)?;
-    let base = (extent == Extent::Needed && peer_vector.covers_all(&snapshot.floor)).then_some(peer_vector);
+    let base = delta_will_do(&snapshot.floor).then_some(peer_vector);
+    let fits_in = |entries: usize| base.is_some() && backlog <= entries as u64;
     let read = |reader: &Connection, twins| {
-        body::spool(&snapshot, reader, twins, |body| match &base {
-            Some(base) => add_changes_since(base, &snapshot, reader, body),
-            None => add_every_record(&snapshot, reader, body),
+        spooler::spool(&snapshot, reader, twins, |spooler| match &base {
+            Some(base) => add_changes_since(base, &snapshot, reader, spooler),
+            None => add_every_record(&snapshot, reader, spooler),
         })
     };
-    let spool = if base.is_some() && most_entries <= FEW_ENTRIES {
-        let spool = writer.read(|reader| read(reader, Vec::new()));
+
+    let read_by_writer = || writer.read_if_small(|reader| read(reader, Vec::new()));
+    let spool = if let Some(spool) = fits_in(FEW_ENTRIES).then(read_by_writer).flatten() {
         drop(writer);
         spool
     } else {
-        let threads = if most_entries > BATCH_ENTRIES as u64 { READING_THREADS } else { 0 };
-        let twins = (0..threads).map(|_| db.readers.begin()).collect::<Result<_>>()?;
-        let reader = db.readers.begin()?;
+        let threads = if fits_in(BATCH_ENTRIES) { 0 } else { READING_THREADS };
+        let twins = (0..threads).map(|_| snapshot.reader(&writer)).collect::<Result<_>>()?;
+        let reader = snapshot.reader(&writer)?;
         drop(writer);
         read(&reader, twins)
     }?;
@@ -66,11 +66,11 @@ pub fn serve(link: &Link, extent: Extent) -> Result<Round> {
     spool.finish(header)
 }
 
-fn add_every_record(snapshot: &Snapshot, reader: &Connection, body: &mut Body<'_, '_>) -> Result<()> {
+fn add_every_record(snapshot: &Snapshot, reader: &Connection, spooler: &mut Spooler<'_, '_>) -> Result<()> {
     for table in &snapshot.catalog.tables {
         let (mut records, mut live_records) = (Cursor::new(reader, table.id), 0);
         while let Some((row, record)) = records.next()? {
-            body.add(Wanted { row: row.owned(), record: Some(record), may_be_parked: true })?;
+            spooler.add(Wanted { row: row.owned(), record: Some(record), may_be_parked: true })?;
             live_records += i64::from(record.is_live());
         }
         // A record lost to a fault of the disk would make the peer delete its good copy of the row.
@@ -85,7 +85,7 @@ fn add_changes_since(
     base: &Vector,
     snapshot: &Snapshot,
     reader: &Connection,
-    body: &mut Body<'_, '_>,
+    spooler: &mut Spooler<'_, '_>,
 ) -> Result<()> {
     let (span, mut records) = (snapshot.oplog, Records::new(reader));
     let covered = oplog::covered_through(reader, base, span.cut, span.last)?;
@@ -94,7 +94,7 @@ fn add_changes_since(
             // Every apply folds first, so an unfolded entry is newer than the record and than any parked row.
             let is_folded = position <= span.folded;
             let record = if is_folded { records.get(row)? } else { Some(record) };
-            body.add(Wanted { row: row.owned(), record, may_be_parked: is_folded })?;
+            spooler.add(Wanted { row: row.owned(), record, may_be_parked: is_folded })?;
         }
     }
     Ok(())

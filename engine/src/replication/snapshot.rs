@@ -8,6 +8,7 @@ use crate::stamp::Vector;
 use crate::state::Damage;
 use crate::storage::catalog::Catalog;
 use crate::storage::oplog::Span;
+use crate::storage::readers::Reader;
 use crate::storage::records::RowRef;
 use crate::storage::table::Table;
 use crate::writer::Writer;
@@ -21,7 +22,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// It describes what a reader sees that is begun under the same hold of the write lock.
+    /// The write lock is asked for as proof that no commit can fall between the file and the state.
     pub fn take(db: &LocalDb, _write_lock: &Writer) -> Result<Self> {
         let state = db.shared.state.lock();
         state.ensure_undamaged()?;
@@ -32,6 +33,11 @@ impl Snapshot {
             floor: state.floor.clone(),
             oplog: state.oplog,
         })
+    }
+
+    /// The write lock must have been held since [`Self::take`].
+    pub fn reader(&self, _write_lock: &Writer) -> Result<Reader> {
+        self.db.shared.readers.begin()
     }
 
     /// Stops sync for a live record with no row, which the peer would otherwise take for a delete.

@@ -106,7 +106,7 @@ pub fn open_writer(path: &Path, options: &Options) -> Result<Connection> {
 fn checkpoint_pages(path: &Path, options: &Options) -> i64 {
     const PAGE_BYTES: u64 = 4096;
     let reserve = Space::of(folder_of(path), options.disk_reserve).map_or(0, |space| space.reserve);
-    (reserve / 4 / PAGE_BYTES).clamp(1000, 2000).cast_signed()
+    (reserve / 8 / PAGE_BYTES).clamp(1000, 2000).cast_signed()
 }
 
 pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {

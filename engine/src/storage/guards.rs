@@ -42,9 +42,7 @@ pub fn guarded_tables(connection: &Connection) -> Result<Vec<(i64, String)>> {
 
 /// Whether the connection may have any trigger besides the guards and the temporary ones.
 pub fn any_other_trigger(connection: &Connection) -> Result<bool> {
-    let attached = "SELECT 1 FROM pragma_database_list WHERE name NOT IN ('main', 'temp')";
-    Ok(triggers(connection)?.iter().any(|(trigger, _)| !is_guard(trigger))
-        || connection.prepare_cached(attached)?.exists(())?)
+    Ok(triggers(connection)?.iter().any(|(trigger, _)| !is_guard(trigger)))
 }
 
 pub fn is_guard(trigger: &str) -> bool {

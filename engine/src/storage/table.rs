@@ -38,11 +38,13 @@ impl Table {
         let parameters = join(schema.columns.iter().map(|_| "?".to_owned()), ", ");
         let by_key =
             join(schema.key.iter().map(|name| format!("{} = ? COLLATE BINARY", quote(name))), " AND ");
-        // Setting a key column costs an index write, and matters only where an equal key can have another
-        // type, as 1 and 1.0 do. A table that is all key needs something to set.
+        // Setting a key column costs an index write, and matters only where an equal key can have other
+        // bits, as 1 and 1.0 or the two zeros do. A table that is all key needs something to set.
         let all_key = schema.columns.len() == schema.key.len();
         let settable = schema.columns.iter().filter(|column| {
-            all_key || column.affinity == Affinity::Blob || !schema.key.contains(&column.name)
+            all_key
+                || matches!(column.affinity, Affinity::Blob | Affinity::Real)
+                || !schema.key.contains(&column.name)
         });
         let set = join(settable.map(|column| format!("{0} = excluded.{0}", quote(&column.name))), ", ");
         Ok(Self {

@@ -329,3 +329,23 @@ fn the_versions_view_is_the_same_before_and_after_a_fold() {
     a.maintain().unwrap();
     assert_eq!(a.versions(), expected);
 }
+
+#[test]
+fn a_write_cannot_attach_the_peers_file_and_so_pass_its_guards() {
+    let (a, b) = pair();
+    let attached = a.write(|tx| anyhow::Ok(tx.execute("ATTACH ? AS peer", [b.path().to_str()])?));
+    assert!(attached.unwrap_err().to_string().contains("attached databases"));
+}
+
+#[test]
+fn the_sign_of_a_zero_in_a_key_replicates() {
+    let (a, b) = pair();
+    for node in [&a, &b] {
+        node.replicate("levels", "CREATE TABLE levels (level REAL NOT NULL PRIMARY KEY, name)");
+    }
+    for statement in ["INSERT INTO levels VALUES (-0.0, 'x')", "UPDATE levels SET level = 0.0"] {
+        a.run(statement);
+        sync(&a, &b);
+        assert_eq!(b.rows("SELECT * FROM levels"), a.rows("SELECT * FROM levels"));
+    }
+}

@@ -316,3 +316,31 @@ fn dropping_outlived_rows_parks_nothing_of_the_next_round() {
     a.pull(&b);
     assert_eq!(a.tags(), ["'y' 2", "'z' 3"]);
 }
+
+#[test]
+fn a_round_read_on_several_threads_is_one_moment_of_the_file() {
+    let (a, b) = pair();
+    a.insert_many("tag", 3500, "0");
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (1..=30).for_each(|n| a.run(&format!("UPDATE tags SET value = {n}"))));
+        for extent in [Extent::Full, Extent::Needed].into_iter().cycle() {
+            let was_last = writer.is_finished();
+            b.pull_extent(&a, extent);
+            assert_eq!(b.rows("SELECT count(*), count(DISTINCT value) FROM tags"), ["3500 1"]);
+            if was_last {
+                break;
+            }
+        }
+    });
+    assert_eq!(a.digest(), b.digest());
+}
+
+#[test]
+fn a_delta_of_one_large_row_is_served_and_large_writes_go_on() {
+    let (a, b) = pair();
+    for _ in 0..2 {
+        a.run("REPLACE INTO tags VALUES ('x', randomblob(100000))");
+        sync(&a, &b);
+    }
+    assert_eq!(b.rows("SELECT length(value) FROM tags"), ["100000"]);
+}

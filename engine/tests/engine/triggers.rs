@@ -1,6 +1,5 @@
 //! The user's own triggers and constraints, and the parking of what they refuse.
 
-use localdb_engine::rusqlite::Connection;
 use localdb_engine::rusqlite::types::Value;
 use localdb_engine::{Extent, Outcome};
 
@@ -281,28 +280,6 @@ fn the_trigger_of_a_view_fires() {
     );
     b.pull(&a);
     assert_eq!(b.tags(), ["'x' 0"]);
-}
-
-#[test]
-fn the_triggers_of_an_attached_file_fire() {
-    for is_bound in [false, true] {
-        let (a, _) = pair();
-        let other = a.path().with_file_name("other.db").display().to_string();
-        let outsider = Connection::open(&other).unwrap();
-        outsider.execute_batch(&format!("CREATE TABLE tags (name, value); {JOURNAL}")).unwrap();
-        let insert = "INSERT INTO other.tags VALUES ('elsewhere', 1)";
-        a.write(|tx| {
-            match is_bound {
-                true => tx.execute("ATTACH ? AS other", [&other])?,
-                false => tx.execute(&format!("ATTACH '{other}' AS other"), ())?,
-            };
-            anyhow::Ok(tx.execute_batch(insert)?)
-        })
-        .unwrap();
-        a.run(insert);
-        assert_eq!(outsider.query_one("SELECT count(*) FROM journal", (), |row| row.get(0)), Ok(2));
-        assert_eq!(a.versions(), NO_ROWS);
-    }
 }
 
 /// A try for each such row would take hours.

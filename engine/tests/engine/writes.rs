@@ -144,3 +144,22 @@ fn closing_under_load_keeps_every_write_that_was_reported_as_done() {
     a.restart();
     assert_eq!(a.tags().len(), done);
 }
+
+#[test]
+fn a_broken_deferred_key_fails_only_its_own_write() {
+    let (a, _) = pair();
+    a.run("CREATE TABLE uses (tag REFERENCES tags DEFERRABLE INITIALLY DEFERRED)");
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            let a = &a;
+            scope.spawn(move || {
+                (0..200).for_each(|n| a.run(&format!("INSERT INTO tags VALUES ('{thread} {n}', 0)")))
+            });
+        }
+        for _ in 0..200 {
+            let error = a.execute_batch("INSERT INTO uses VALUES ('nothing')").unwrap_err();
+            assert!(error.to_string().contains("FOREIGN KEY"), "{error}");
+        }
+    });
+    assert_eq!((a.count("tags"), a.count("uses")), (800, 0));
+}

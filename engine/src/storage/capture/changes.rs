@@ -16,14 +16,14 @@ const MAX_BYTES_IN_MEMORY: usize = 1 << 20;
 type ChangeItem<'a> = Item<'a, 8>;
 
 #[derive(Default)]
-pub struct Changes {
+pub struct ChangedKeys {
     earlier: Option<File>,
     /// Where each piece of `earlier` ends. A piece is whole items.
     piece_ends: Vec<usize>,
     latest: Vec<u8>,
 }
 
-impl Changes {
+impl ChangedKeys {
     pub fn push(&mut self, row: RowRef<'_>, deleted: bool, folder: &Path) -> Result<()> {
         if self.latest.len() >= MAX_BYTES_IN_MEMORY {
             self.spill(folder).map_err(spill_error(folder))?;

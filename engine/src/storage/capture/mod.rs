@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::hooks::{AuthContext, Authorization, PreUpdateCase};
+use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 
 use self::handle::Handle;
@@ -52,6 +53,8 @@ impl Capture {
         #[expect(unsafe_code, reason = "see Handle")]
         // SAFETY: it goes only into the hook and the authorizer.
         let handle = unsafe { Handle::of(connection) };
+        // It could not be detached again, and if it were another node's file, this connection would pass its guards.
+        connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         savepoints::attach(connection, capture.pending.clone())?;
 
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_INNOCUOUS;

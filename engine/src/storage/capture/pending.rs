@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::changes::Changes;
+use super::changes::ChangedKeys;
 use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub struct Pending {
-    pub changes: Changes,
+    pub changes: ChangedKeys,
     /// Why a change could not be captured. The hook cannot stop its statement, so the write fails at its end.
     pub failure: Option<Error>,
     /// The table and rowid of each row that `changes` names for a write to part of a blob.
@@ -18,7 +18,7 @@ pub struct Pending {
 
 impl Pending {
     /// Savepoints may outlast the changes.
-    pub fn take_changes(&mut self) -> Result<Changes> {
+    pub fn take_changes(&mut self) -> Result<ChangedKeys> {
         self.savepoints.fill(0);
         self.blobs.clear();
         let changes = std::mem::take(&mut self.changes);

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
+use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER;
 use rusqlite::hooks::AuthAction;
-use rusqlite::{Connection, ffi};
 
 use super::handle::Handle;
 use crate::error::Result;
@@ -59,9 +59,7 @@ impl Watch {
     /// Hears of each part of a statement that is being compiled.
     pub fn compiling(&self, handle: Handle, action: AuthAction<'_>) -> Result<()> {
         let brings_triggers = match action {
-            AuthAction::CreateTrigger { .. } | AuthAction::Attach { .. } => true,
-            // This is how it comes when the file's name is not a literal.
-            AuthAction::Unknown { code, .. } => code == ffi::SQLITE_ATTACH,
+            AuthAction::CreateTrigger { .. } => true,
             AuthAction::Pragma { pragma_name, .. } => pragma_name.eq_ignore_ascii_case("writable_schema"),
             _ => false,
         };
